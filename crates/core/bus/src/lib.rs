@@ -1,0 +1,1 @@
+//! Pillion's message bus: calls, streams, events, middleware and bridges.

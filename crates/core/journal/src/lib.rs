@@ -1,0 +1,1 @@
+//! Pillion's journal: events, redaction, stores, the recorder and the run view.

@@ -1,0 +1,1 @@
+//! Pillion's envelope, checked names, error codes and trace context.

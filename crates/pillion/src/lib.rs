@@ -1,0 +1,1 @@
+//! Rides behind any AI agent: connects it, records it, learns from it.

@@ -1,0 +1,1 @@
+//! Pillion's HTTP and SSE door.

@@ -1,0 +1,3 @@
+//! Interop suite and benchmarks.
+
+fn main() {}
