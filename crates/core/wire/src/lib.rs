@@ -1,1 +1,21 @@
-//! Pillion's envelope, checked names, error codes and trace context.
+//! What travels on Pillion's bus: the `acp/1.0` envelope, its payload, checked names, error codes
+//! and W3C trace context. Nothing here does I/O.
+
+mod envelope;
+mod error;
+mod metadata;
+mod name;
+mod payload;
+mod text;
+mod trace;
+
+pub use envelope::{Envelope, event_type};
+pub use error::{Code, Error};
+pub use metadata::Metadata;
+pub use name::{Name, Pattern, RunId, Tenant};
+pub use payload::Payload;
+pub use text::Text;
+pub use trace::TraceParent;
+
+pub use jiff::Timestamp;
+pub use uuid::Uuid;

@@ -1,0 +1,35 @@
+use std::fmt;
+
+/// A W3C `traceparent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TraceParent {
+    /// The whole trace. Never zero.
+    pub trace_id: u128,
+    /// The calling span. Never zero.
+    pub span_id: u64,
+    /// Bit 0 says that the trace is sampled.
+    pub flags: u8,
+}
+
+impl TraceParent {
+    /// Reads a header value. The standard says to ignore an invalid one, hence no error.
+    pub fn parse(header: &str) -> Option<Self> {
+        let mut parts = header.trim().split('-');
+        let mut hex = |digits: usize| {
+            let part = parts.next().filter(|part| part.len() == digits)?;
+            let lower_hex = part.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+            u128::from_str_radix(part, 16).ok().filter(|_| lower_hex)
+        };
+        let (version, trace_id, span_id, flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+        // Later versions may append fields; version 0 may not, and 0xff is forbidden.
+        let well_formed = version != 0xff && (version > 0 || parts.next().is_none());
+        let parent = Self { trace_id, span_id: span_id as u64, flags: flags as u8 };
+        (well_formed && trace_id != 0 && span_id != 0).then_some(parent)
+    }
+}
+
+impl fmt::Display for TraceParent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace_id, self.span_id, self.flags)
+    }
+}
