@@ -1,1 +1,4 @@
-//! What Pillion's doors and bridges share: auth, secrets, TLS, limits and HTTP plumbing.
+//! What Pillion's doors and bridges share.
+
+pub mod client;
+pub mod sse;

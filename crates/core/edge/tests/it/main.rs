@@ -1,0 +1,3 @@
+//! Tests of the shared edge, over real loopback sockets.
+
+mod client;
