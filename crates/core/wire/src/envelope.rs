@@ -234,6 +234,14 @@ impl Envelope {
         }
     }
 
+    /// The last frame of the reply to a `request` that failed.
+    pub fn failure(request: &Self, responder: &Text, error: &Error) -> Self {
+        let mut frame = Self::new(event_type::ERROR, error.to_payload());
+        frame.answer(request, responder);
+        frame.is_final = true;
+        frame
+    }
+
     /// The failure that this frame reports, if it is an error frame.
     pub fn error(&self) -> Option<Error> {
         (self.event_type == event_type::ERROR).then(|| Error::from_payload(&self.payload))

@@ -108,6 +108,17 @@ impl RunId {
         let mut buffer = Uuid::encode_buffer();
         Self(Text::from(&*Uuid::from_u128(trace_id).simple().encode_lower(&mut buffer)))
     }
+
+    /// The trace id of this run where no caller chose one: the id itself if it has that form, and
+    /// otherwise its FNV-1a hash.
+    pub fn trace_id(&self) -> u128 {
+        const BASIS: u128 = 0x6c62272e_07bb0142_62b82175_6295c58d;
+        const PRIME: u128 = (1 << 88) + 0x13b;
+        let own = u128::from_str_radix(self, 16).ok();
+        own.filter(|&id| id != 0 && Self::from_trace(id) == *self).unwrap_or_else(|| {
+            self.bytes().fold(BASIS, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME))
+        })
+    }
 }
 
 type Checked = Result<(), &'static str>;

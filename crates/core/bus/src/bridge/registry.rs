@@ -1,0 +1,142 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use pillion_wire::{Error, Name};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::supervisor::Supervision;
+use super::{Bridge, Context};
+
+/// One entry of a config's `bridges`, with its secret references already resolved. It has no
+/// `Debug`, since it holds those secrets.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Spec {
+    /// Unique on the node, and usually the name or the prefix of its targets.
+    pub name: Name,
+    /// The type that a factory is registered under.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// The type's own settings.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub config: Map<String, Value>,
+    /// How names and fields map between the bus and the other side.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub mappings: Map<String, Value>,
+}
+
+/// A key with nothing after it reads as null in YAML.
+fn or_empty<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Map<String, Value>, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+impl Spec {
+    /// A bridge with no settings.
+    pub fn new(name: Name, kind: impl Into<String>) -> Self {
+        Self { name, kind: kind.into(), config: Map::new(), mappings: Map::new() }
+    }
+
+    /// Reads `config`. Give `T` `#[serde(deny_unknown_fields)]`, so that a misspelt key is an error.
+    pub fn config<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        read("config", Value::Object(self.config.clone()))
+    }
+
+    /// Reads `mappings`.
+    pub fn mappings<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        read("mappings", Value::Object(self.mappings.clone()))
+    }
+}
+
+fn read<T: DeserializeOwned>(key: &str, value: Value) -> Result<T, ConfigError> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let key = match error.path().iter().next() {
+            Some(_) => format!("{key}.{}", error.path()),
+            None => key.to_owned(),
+        };
+        ConfigError::new(key, error.into_inner())
+    })
+}
+
+/// A wrong setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{key}: {message}")]
+#[non_exhaustive]
+pub struct ConfigError {
+    /// Its path within the bridge's entry, such as `config.args[1]`.
+    pub key: String,
+    /// What is wrong with it.
+    pub message: String,
+}
+
+impl ConfigError {
+    /// An error at `key`, a path such as `config.command`.
+    pub fn new(key: impl Into<String>, message: impl ToString) -> Self {
+        Self { key: key.into(), message: message.to_string() }
+    }
+}
+
+type Factory = Arc<dyn Fn(&Spec) -> Result<Box<dyn Erased>, ConfigError> + Send + Sync>;
+
+/// The bridge types that a config may use.
+#[derive(Clone, Default)]
+pub struct Registry(BTreeMap<String, Factory>);
+
+/// A bridge whose config is right, ready for a [`Runner`](super::Runner).
+pub struct Built {
+    pub(super) name: Name,
+    pub(super) kind: String,
+    pub(super) supervision: Supervision,
+    pub(super) bridge: Box<dyn Erased>,
+}
+
+impl Registry {
+    /// Adds or replaces a type. The factory checks the settings, and starts nothing.
+    pub fn register<B: Bridge>(
+        &mut self,
+        kind: impl Into<String>,
+        factory: impl Fn(&Spec) -> Result<B, ConfigError> + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.0.insert(kind.into(), Arc::new(move |spec| Ok(Box::new(factory(spec)?))));
+        self
+    }
+
+    /// Checks `spec` and makes its bridge. `config.supervision` is read here, for every type.
+    pub fn build(&self, mut spec: Spec) -> Result<Built, ConfigError> {
+        let Some(factory) = self.0.get(&spec.kind) else {
+            let known = self.0.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            let message = format!("unknown bridge type `{}`; the types are {known}", spec.kind);
+            return Err(ConfigError::new("type", message));
+        };
+        let supervision = match spec.config.shift_remove("supervision") {
+            Some(settings) => read("config.supervision", settings)?,
+            None => Supervision::default(),
+        };
+        let bridge = factory(&spec)?;
+        Ok(Built { name: spec.name, kind: spec.kind, supervision, bridge })
+    }
+}
+
+/// [`Bridge`] as an object.
+pub(super) trait Erased: Send {
+    fn start<'a>(&'a mut self, context: &'a Context) -> BoxFuture<'a, Result<(), Error>>;
+    fn run<'a>(&'a mut self, context: &'a Context) -> BoxFuture<'a, Result<(), Error>>;
+    fn stop(&mut self) -> BoxFuture<'_, ()>;
+}
+
+impl<B: Bridge> Erased for B {
+    fn start<'a>(&'a mut self, context: &'a Context) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(Bridge::start(self, context))
+    }
+
+    fn run<'a>(&'a mut self, context: &'a Context) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(Bridge::run(self, context))
+    }
+
+    fn stop(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(Bridge::stop(self))
+    }
+}

@@ -1,0 +1,146 @@
+//! Keeps one bridge alive.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use pillion_wire::{Code, Error};
+use serde::{Deserialize, Deserializer, de};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::registry::Erased;
+use super::{Context, Health};
+use crate::middleware::{backoff, recovering};
+
+/// How long a bridge may take to stop.
+const STOP_WAIT: Duration = Duration::from_secs(10);
+
+/// A life this long counts as a success. A bridge that dies sooner each time keeps backing off.
+const STEADY: Duration = Duration::from_secs(30);
+
+/// A bridge's `config.supervision`.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Supervision {
+    /// By default there is no limit: a peer that is down for an hour should not need our restart.
+    max_restarts: Option<usize>,
+    #[serde(rename = "restart_window_seconds", deserialize_with = "seconds")]
+    window: Duration,
+    #[serde(rename = "base_delay_seconds", deserialize_with = "seconds")]
+    base_delay: Duration,
+    #[serde(rename = "max_delay_seconds", deserialize_with = "seconds")]
+    max_delay: Duration,
+    jitter_enabled: bool,
+    health_failure_threshold: u32,
+}
+
+impl Default for Supervision {
+    fn default() -> Self {
+        Self {
+            max_restarts: None,
+            window: Duration::from_secs(300),
+            base_delay: Duration::from_secs(2),
+            max_delay: Duration::from_secs(60),
+            jitter_enabled: true,
+            health_failure_threshold: 3,
+        }
+    }
+}
+
+fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let seconds = Duration::try_from_secs_f64(f64::deserialize(from)?).ok();
+    seconds.filter(|s| !s.is_zero()).ok_or_else(|| de::Error::custom("expected seconds above 0"))
+}
+
+pub(super) struct Supervisor {
+    pub bridge: Box<dyn Erased>,
+    pub context: Context,
+    pub settings: Supervision,
+    pub restarts: VecDeque<Instant>,
+    /// Told how the first start went: `Err` only if the bridge can never work.
+    pub first_start: Option<oneshot::Sender<Result<(), Error>>>,
+}
+
+impl Supervisor {
+    pub async fn supervise(mut self, stop: CancellationToken) {
+        loop {
+            let ended = stop.run_until_cancelled(self.live()).await;
+            let delay = ended.as_ref().and_then(|error| self.after_failure(error));
+            self.stop().await;
+            let Some(error) = ended else { return };
+            if let Some(first_start) = self.first_start.take() {
+                first_start.send(if is_lasting(&error) { Err(error) } else { Ok(()) }).ok();
+            }
+            let Some(delay) = delay else { return };
+            if stop.run_until_cancelled(sleep(delay)).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    /// One life, and why it ended.
+    async fn live(&mut self) -> Error {
+        let Self { bridge, context, first_start, .. } = self;
+        if let Err(error) = recovering(|| bridge.start(context)).await {
+            return error;
+        }
+        context.report.lock().started();
+        if let Some(first_start) = first_start.take() {
+            first_start.send(Ok(())).ok();
+        }
+        let steady = async {
+            sleep(STEADY).await;
+            context.succeeded();
+            std::future::pending().await
+        };
+        let ended: Result<(), Error> = tokio::select! {
+            ended = recovering(|| bridge.run(context)) => ended,
+            never = steady => never,
+        };
+        ended.err().unwrap_or_else(|| Error::unavailable("the bridge ended by itself"))
+    }
+
+    async fn stop(&mut self) {
+        self.context.registrations.lock().clear();
+        let stop = recovering(|| async {
+            let late = |_| Error::timeout(format!("it took more than {STOP_WAIT:?}"));
+            timeout(STOP_WAIT, self.bridge.stop()).await.map_err(late)
+        });
+        if let Err(error) = stop.await {
+            tracing::warn!("bridge {} did not stop cleanly: {}", self.context.name, error.message);
+        }
+    }
+
+    /// Reports a failure, and gives the wait before the next life if there is to be one.
+    fn after_failure(&mut self, error: &Error) -> Option<Duration> {
+        let Self { context, settings, restarts, .. } = self;
+        let mut report = context.report.lock();
+        report.failed(error, settings.health_failure_threshold);
+        restarts.retain(|at| at.elapsed() < settings.window);
+        if is_lasting(error) || settings.max_restarts.is_some_and(|max| restarts.len() >= max) {
+            report.health = Health::Unhealthy;
+            report.message = "stopped for good".into();
+            tracing::error!("bridge {} has stopped for good: {}", context.name, error.message);
+            return None;
+        }
+        restarts.push_back(Instant::now());
+        report.restarts_in_window = restarts.len();
+
+        let asked = error.cause.as_ref().and_then(|cause| cause.get("retry_after_ms")?.as_u64());
+        let longest = backoff(settings.base_delay, settings.max_delay, report.consecutive_failures);
+        let delay = match asked {
+            Some(millis) => Duration::from_millis(millis).min(settings.max_delay),
+            None if settings.jitter_enabled => longest.mul_f64(fastrand::f64()),
+            None => longest,
+        };
+        report.message = "waiting to restart".into();
+        let (name, cause) = (&context.name, &error.message);
+        tracing::warn!("bridge {name} failed, and restarts in {delay:.1?}: {cause}");
+        Some(delay)
+    }
+}
+
+fn is_lasting(error: &Error) -> bool {
+    matches!(error.code, Code::InvalidRequest | Code::AuthFailure)
+}

@@ -1,0 +1,308 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use pillion_wire::{Code, Envelope, Error, Name, RunId, Tenant, Text, Timestamp, Uuid};
+
+use crate::call::{self, Handler};
+use crate::events::Subscribers;
+use crate::exchange::{Admitted, Exchange};
+use crate::nats::{self, Nats};
+use crate::routes::{Routes, Served};
+use crate::{
+    Builder, Call, CallInfo, Frames, Gate, Kind, Link, Outgoing, Registration, Reply, Request,
+    Target, middleware,
+};
+
+/// How deep calls may nest. Agents that call each other without end stop here.
+const MAX_DEPTH: u8 = 16;
+
+/// A handle to a bus. Clones share it.
+#[derive(Clone)]
+pub struct Bus {
+    pub(crate) shared: Arc<Shared>,
+    tenant: Option<Tenant>,
+}
+
+pub(crate) struct Shared {
+    pub settings: Builder,
+    pub nats: Option<Arc<Nats>>,
+    pub subscribers: Arc<Subscribers>,
+    routes: Arc<Routes>,
+    gate: Gate,
+}
+
+/// Where a call stands among the others, before it is admitted.
+#[derive(Default)]
+pub(crate) struct Lineage {
+    /// Set when another node met the call first.
+    pub id: Option<Uuid>,
+    pub parent: Option<Uuid>,
+    pub depth: u8,
+    /// Another node has recorded the call.
+    pub recorded: bool,
+    /// The broker brought the call.
+    pub routed: bool,
+}
+
+impl Bus {
+    /// A bus within this process, with default settings.
+    pub fn memory() -> Self {
+        Self::builder().memory()
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The same bus as a tenant sees it: it serves, calls and hears only within that tenant.
+    #[must_use]
+    pub fn for_tenant(&self, tenant: Tenant) -> Self {
+        Self { shared: self.shared.clone(), tenant: Some(tenant) }
+    }
+
+    /// Calls `target` and waits for its last frame. An error frame becomes the `Err`.
+    pub async fn invoke(
+        &self,
+        target: &str,
+        request: impl Into<Request>,
+    ) -> Result<Envelope, Error> {
+        self.call(target, request).await?.invoke().await
+    }
+
+    /// Calls `target` and gives every frame of its reply.
+    pub async fn stream(&self, target: &str, request: impl Into<Request>) -> Result<Frames, Error> {
+        Ok(self.call(target, request).await?.stream())
+    }
+
+    /// Has a call admitted, for a caller that needs its run before its reply. An error here means
+    /// that the call never began and is not recorded.
+    ///
+    /// Made within a handler, the call takes on that call's run, session and trace. A target that
+    /// this bus serves is called in memory, also when there is a broker.
+    pub async fn call(&self, target: &str, request: impl Into<Request>) -> Result<Outgoing, Error> {
+        let mut request = request.into();
+        let mut lineage = Lineage::default();
+        if let Some(parent) = Call::current() {
+            request.envelope.inherit(parent.request());
+            let above = parent.info();
+            lineage.depth = above.depth + 1;
+            // Work that an event sets off outlives its publisher, so it is a run of its own.
+            if !parent.exchange.is_event && request.run.is_none() {
+                request.run = Some((above.run.clone(), Link::Nested));
+                request.actor = request.actor.or_else(|| above.actor.clone());
+                lineage.parent = Some(above.id);
+            }
+        }
+        let envelope = &mut request.envelope;
+        if envelope.tenant_id.is_none() {
+            envelope.tenant_id = self.tenant.as_ref().map(|tenant| tenant.text().clone());
+        }
+        let tenant = envelope.tenant_id.as_deref().unwrap_or_default();
+        let served = self.shared.routes.pick(tenant, target);
+        let target = match &served {
+            Some(served) => served.target.name.clone(),
+            None => Name::new(target)?,
+        };
+        envelope.from.get_or_insert_with(|| self.agent_id().clone());
+        envelope.to.get_or_insert_with(|| target.text().clone());
+        envelope.metadata = envelope.metadata.without_runtime_keys();
+        self.admit(target, served, request, lineage).await
+    }
+
+    /// Serves `target` until the registration is dropped. When this returns, callers on other
+    /// connections can reach it. Calls overlap, and handlers of one name take turns.
+    pub async fn serve<F, Fut, R>(&self, target: Target, handler: F) -> Result<Registration, Error>
+    where
+        F: Fn(Call) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<R, Error>> + Send + 'static,
+        R: Into<Reply> + 'static,
+    {
+        let Shared { settings, routes, nats, .. } = &*self.shared;
+        let exposed = target.kind != Kind::Model
+            || settings.exposed.iter().any(|pattern| pattern.matches(&target.name));
+        let routed = routes.add(self.tenant_key(), target, self.wrap(call::erase(handler)));
+        let listener = match nats {
+            Some(nats) if exposed => Some(nats::listen(nats, self, routed.served.clone()).await?),
+            _ => None,
+        };
+        Ok(Registration::new((routed, listener)))
+    }
+
+    /// The targets that this bus serves, by name.
+    pub fn targets(&self) -> Vec<Arc<Target>> {
+        self.shared.routes.targets(self.tenant_key())
+    }
+
+    /// Yields whenever a target has come or gone since it was last asked.
+    pub fn target_changes(&self) -> impl Stream<Item = ()> + Send + use<> {
+        stream::unfold(self.shared.routes.changes.subscribe(), |mut changes| async {
+            changes.changed().await.ok().map(|()| ((), changes))
+        })
+    }
+
+    /// The target of this name, if this bus serves it.
+    pub fn target(&self, name: &str) -> Option<Arc<Target>> {
+        self.shared.routes.target(self.tenant_key(), name)
+    }
+
+    /// The gate that every call passes.
+    pub fn gate(&self) -> &Gate {
+        &self.shared.gate
+    }
+
+    /// The `from` of this bus's requests and replies.
+    pub fn agent_id(&self) -> &Text {
+        &self.shared.settings.agent_id
+    }
+
+    /// The tenant that this handle speaks for.
+    pub fn tenant(&self) -> Option<&Tenant> {
+        self.tenant.as_ref()
+    }
+
+    /// Whether the broker, if there is one, is connected.
+    pub fn is_connected(&self) -> bool {
+        self.shared.nats.as_ref().is_none_or(|nats| nats.connected().is_ok())
+    }
+
+    /// Drains: refuses new runs, waits up to `grace` for open ones, ends what is left with an error,
+    /// and sees everything sent to the broker. It returns whether all runs finished by themselves.
+    pub async fn close(&self, grace: Duration) -> bool {
+        let gate = self.gate();
+        gate.drain();
+        let drained = async {
+            self.flush().await;
+            gate.drained().await;
+        };
+        let finished = tokio::time::timeout(grace, drained).await.is_ok();
+        gate.close();
+        // Ended calls need a moment to say so; a ticket that is only held may never come back.
+        tokio::time::timeout(Duration::from_secs(1), gate.drained()).await.ok();
+        self.flush().await;
+        finished
+    }
+
+    async fn flush(&self) {
+        if let Some(nats) = &self.shared.nats
+            && let Err(error) = nats.round_trip().await
+        {
+            tracing::warn!("the last messages may not have reached the broker: {error}");
+        }
+    }
+
+    pub(crate) fn assemble(settings: Builder, nats: Option<Arc<Nats>>) -> Self {
+        let (subscribers, routes, gate) = Default::default();
+        Self {
+            shared: Arc::new(Shared { settings, nats, subscribers, routes, gate }),
+            tenant: None,
+        }
+    }
+
+    /// Files a call under a run, passes it through the gate and shows it to the observers.
+    pub(crate) async fn admit(
+        &self,
+        target: Name,
+        served: Option<Arc<Served>>,
+        request: Request,
+        lineage: Lineage,
+    ) -> Result<Outgoing, Error> {
+        // A handler that never waits would otherwise let a loop of calls hold its thread.
+        tokio::task::coop::consume_budget().await;
+        if lineage.depth >= MAX_DEPTH {
+            let message = format!("the call to {target} is nested more than {MAX_DEPTH} deep");
+            return Err(Error::invalid(message));
+        }
+        let Shared { settings, gate, .. } = &*self.shared;
+        let recorder = settings.recorder.as_ref().filter(|_| !lineage.recorded);
+        let observers = || recorder.into_iter().chain(&settings.observers);
+        for observer in observers() {
+            if let Some(backlog) = observer.backlog() {
+                backlog.await;
+            }
+        }
+
+        let Request { timeout, idle_timeout, .. } = request;
+        let kind = served.as_ref().map(|served| served.target.kind);
+        let info = self.describe(target, kind, request, &lineage);
+        let named_otherwise = !matches!(info.link, Link::Root | Link::Trace);
+        let trace = named_otherwise.then(|| info.span().trace_id);
+        let ticket = gate.enter(&info.run, trace, lineage.routed).await?;
+
+        let info = Arc::new(info);
+        let watches = observers().filter_map(|observer| observer.begin(&info)).collect();
+        let recorded = recorder.is_some();
+        let (handler, slot, timeout) = match (served, &self.shared.nats) {
+            (Some(served), _) => {
+                let timeout = timeout.or(served.target.timeout).or(Some(settings.timeout));
+                match served.slot() {
+                    Ok(slot) => (Ok(served.handler.clone()), Some(slot), timeout),
+                    Err(error) => (Err(error), None, None),
+                }
+            }
+            (None, Some(nats)) => (Ok(nats::remote(nats, timeout, recorded)), None, timeout),
+            (None, None) => (Err(no_handler(&info.target)), None, None),
+        };
+        let exchange = Arc::new(Exchange::new(self.clone(), info, watches));
+        let admitted = Admitted { exchange, handler, timeout, _slot: slot, _ticket: ticket };
+        Ok(Outgoing { admitted, recorded, idle_timeout })
+    }
+
+    /// Gives a call its id and its run. `kind` is that of a target served here.
+    pub(crate) fn describe(
+        &self,
+        target: Name,
+        kind: Option<Kind>,
+        request: Request,
+        lineage: &Lineage,
+    ) -> CallInfo {
+        let Request { envelope, run, actor, extensions, .. } = request;
+        let id = lineage.id.unwrap_or_else(Uuid::now_v7);
+        let (run, link) = run.unwrap_or_else(|| match envelope.trace() {
+            Some(trace) => (self.gate().run_of(trace.trace_id), Link::Trace),
+            None => (RunId::from_trace(id.as_u128()), Link::Root),
+        });
+        CallInfo {
+            id,
+            parent: lineage.parent,
+            run,
+            link,
+            depth: lineage.depth,
+            target,
+            kind: kind.unwrap_or(Kind::Agent),
+            local: kind.is_some(),
+            actor: actor.or_else(|| envelope.from.clone()),
+            started: Timestamp::now(),
+            request: envelope,
+            extensions,
+        }
+    }
+
+    pub(crate) fn wrap(&self, handler: Handler) -> Handler {
+        middleware::stack(&self.shared.settings.middleware, handler)
+    }
+
+    /// `{prefix}[.{tenant}].{section}.{name}`, in the given tenant or else this handle's.
+    pub(crate) fn subject(
+        &self,
+        tenant: Option<&Text>,
+        section: &str,
+        name: &str,
+    ) -> Result<String, Error> {
+        let prefix: &str = &self.shared.settings.prefix;
+        let tenant = tenant.cloned().map(Tenant::new).transpose()?;
+        Ok(match tenant.as_ref().or(self.tenant()) {
+            Some(tenant) => [prefix, tenant, section, name].join("."),
+            None => [prefix, section, name].join("."),
+        })
+    }
+
+    fn tenant_key(&self) -> &str {
+        self.tenant.as_deref().unwrap_or_default()
+    }
+}
+
+pub(crate) fn no_handler(target: &str) -> Error {
+    Error::new(Code::NoHandler, format!("nobody serves {target}"))
+}
