@@ -1,3 +1,109 @@
-//! Interop suite and benchmarks.
+//! `cargo xtask`: installs peers, builds Pillion, and hands over to the Python harness.
 
-fn main() {}
+mod peers;
+mod shell;
+
+use std::os::unix::process::CommandExt;
+use std::path::{self, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use crate::shell::{cargo, run, target_dir, xtask_dir};
+
+/// Pillion's development tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Test Pillion against real peers
+    Interop {
+        /// The folder of shared data; without it, the tests that need it are left out
+        #[arg(long, value_name = "PATH")]
+        shared: Option<PathBuf>,
+        /// Suites to run, NAME for xtask/interop/test_NAME.py [default: all that are not opt-in]
+        suites: Vec<String>,
+        /// Arguments for pytest
+        #[arg(last = true)]
+        pytest: Vec<String>,
+    },
+    /// Measure Pillion beside its peers
+    Bench {
+        /// How long each side runs in each round
+        #[arg(long, default_value_t = 2)]
+        seconds: u32,
+        /// How many alternating rounds to take the median of
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+        rounds: u32,
+        /// Rows to run, by name or the start of a name [default: all]
+        rows: Vec<String>,
+    },
+    /// Check all Python with ruff and mypy
+    LintPython {
+        /// Apply ruff's fixes and formatting
+        #[arg(long)]
+        fix: bool,
+    },
+    /// Install a peer, NAME for xtask/peers/NAME.yaml, and print its folder
+    Install { name: String },
+}
+
+fn main() -> ExitCode {
+    let done = match Task::parse() {
+        Task::Interop { shared, suites, pytest } => interop(shared, &suites, &pytest),
+        Task::Bench { seconds, rounds, rows } => bench(seconds, rounds, &rows),
+        Task::LintPython { fix } => lint_python(fix),
+        Task::Install { name } => peers::install(&name).map(|at| println!("{}", at.display())),
+    };
+    done.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn interop(shared: Option<PathBuf>, suites: &[String], pytest: &[String]) -> Result<()> {
+    let mut python = harness("debug")?;
+    python.args(["-m", "pytest"]);
+    if let Some(shared) = shared {
+        ensure!(shared.is_dir(), "--shared: {} is not a folder", shared.display());
+        python.arg(format!("--shared={}", path::absolute(shared)?.display()));
+    }
+    for suite in suites {
+        let file = format!("interop/test_{}.py", suite.replace('-', "_"));
+        ensure!(xtask_dir().join(&file).is_file(), "no suite {suite}: xtask/{file} is missing");
+        python.arg(file);
+    }
+    // Asking for examples selects the features of `cargo test --workspace`, so nothing builds twice.
+    run(cargo().args(["build", "--workspace", "--bins", "--examples"]))?;
+    Err(python.args(pytest).exec()).context("starting pytest")
+}
+
+fn bench(seconds: u32, rounds: u32, rows: &[String]) -> Result<()> {
+    let mut python = harness("release")?;
+    python.args(["-m", "bench", &seconds.to_string(), &rounds.to_string()]).args(rows);
+    run(cargo().args(["build", "--release", "--package=pillion", "--package=driver", "--bins"]))?;
+    Err(python.exec()).context("starting the benchmarks")
+}
+
+fn lint_python(fix: bool) -> Result<()> {
+    let bin = peers::install("harness")?.join("bin");
+    let tool = |name: &str| {
+        let mut tool = Command::new(bin.join(name));
+        tool.current_dir(shell::root());
+        tool
+    };
+    run(tool("ruff").arg("format").args((!fix).then_some("--check")))?;
+    run(tool("ruff").arg("check").args(fix.then_some("--fix")))?;
+    run(&mut tool("mypy"))
+}
+
+/// The harness's Python, told where the binaries of `profile` are and how to install peers.
+fn harness(profile: &str) -> Result<Command> {
+    let mut python = shell::outside_cargo(peers::install("harness")?.join("bin/python"));
+    python
+        .current_dir(xtask_dir())
+        .env("XTASK", std::env::current_exe()?)
+        .env("XTASK_BINARIES", target_dir()?.join(profile))
+        .env("PILLION_PEERS", peers::cache()?);
+    Ok(python)
+}

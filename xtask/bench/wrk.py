@@ -1,0 +1,23 @@
+"""HTTP load from wrk, with every reply checked."""
+
+from pathlib import Path
+
+from bench.row import CALLERS, Measure
+from harness.lab import PATIENCE, Lab
+from harness.peers import peer
+
+
+def wrk(
+    lab: Lab, url: str, token: str, *, expect: str, body: str = "", callers: int = CALLERS
+) -> Measure:
+    """Measures replies per second. A body makes it a POST; each reply must contain `expect`."""
+    root = peer("wrk")
+    env = {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in root.glob("usr/lib/*-linux-*"))}
+    script = Path(__file__).with_suffix(".lua")
+
+    def measure(seconds: int) -> float:
+        options = ["-t1", f"-c{callers}", f"-d{seconds}s", f"--timeout={PATIENCE:g}s", "-s", script]
+        command = [root / "usr/bin/wrk", *options, url, "--", token, expect, body]
+        return float(lab.run(*map(str, command), env=env).splitlines()[-1])
+
+    return measure

@@ -1,0 +1,45 @@
+//! Programs on the library for the benchmarks and interop suites, and bare-Rust ceilings. A command
+//! that measures prints one number; one that serves runs until it is killed.
+
+mod bare;
+mod bus;
+mod load;
+mod peer;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::load::Load;
+
+// The allocator of the `pillion` binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+enum Command {
+    /// Serve `echo`, `frames` and `received` with the library
+    Serve { nats: String },
+    /// Call those targets with the library
+    Call(Load),
+    /// Serve the same targets with nothing but a NATS client and serde
+    BareServe { nats: String },
+    /// Call them in the same way
+    BareCall(Load),
+    /// Echo JSON over HTTP with nothing but hyper and serde
+    BareHttp { port: u16 },
+    /// Serve what the interop suites call
+    Peer { nats: String },
+}
+
+// One thread for each process, as the Python peer has.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Serve { nats } => bus::serve(&nats).await,
+        Command::Call(load) => bus::call(load).await,
+        Command::BareServe { nats } => bare::serve(&nats).await,
+        Command::BareCall(load) => bare::call(load).await,
+        Command::BareHttp { port } => bare::http(port).await,
+        Command::Peer { nats } => peer::serve(&nats).await,
+    }
+}

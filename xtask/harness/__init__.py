@@ -1,0 +1,1 @@
+"""What the interop suites and the benchmarks share: peers, processes and Pillion nodes."""
