@@ -1,0 +1,16 @@
+//! Language models on the bus: OpenAI's chat completions and responses, and Anthropic's messages.
+//!
+//! - [`call`] and [`reply`] are the convention that callers, handlers and observers of a model share.
+//! - [`assemble`] folds a reply, streamed or not, into its message and usage.
+//! - [`client`] asks any model target without knowing its dialect.
+
+pub mod assemble;
+pub mod call;
+pub mod client;
+pub mod reply;
+
+mod encoding;
+
+/// The most bytes of a request, and of a reply that is held whole, after decompression. Providers
+/// take requests of up to 50 MB.
+pub const BODY_LIMIT: usize = 64 << 20;

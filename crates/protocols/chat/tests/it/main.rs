@@ -1,0 +1,4 @@
+//! Models on the bus, through the crate's public API.
+
+mod assemble;
+mod client;
