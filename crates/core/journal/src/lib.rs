@@ -1,1 +1,104 @@
-//! Pillion's journal: events, redaction, stores, the recorder and the run view.
+//! Pillion's journal: an append-only log of events, recorded from the bus or reported by clients,
+//! and the view of it as runs. Secrets are removed before anything is stored.
+//!
+//! Start with [`Journal`].
+
+mod call;
+mod error;
+mod event;
+mod ingest;
+mod json;
+mod list;
+mod record;
+pub mod redact;
+mod runs;
+pub mod secrets;
+mod store;
+mod tokens;
+mod validate;
+
+use std::path::Path;
+
+pub use error::Error;
+use error::Result;
+pub use event::{Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, Source};
+pub use ingest::{Batch, IngestResult, IngestStatus, Ingested};
+pub use json::Json;
+pub use list::{EventPage, EventQuery};
+pub use runs::{
+    Comparison, HumanEffort, Run, RunCounts, RunDetail, RunPage, RunQuery, RunState, RunStatus,
+    StateEvent, Step, StepKind, StepStatus,
+};
+use store::Store;
+pub use tokens::TokenRow;
+
+/// A handle on one store. Clones share it, and so may other processes.
+///
+/// A read sees every event that was acknowledged, and every call that finished on this node,
+/// before the read began.
+#[derive(Clone)]
+pub struct Journal {
+    store: Store,
+}
+
+impl Journal {
+    /// Opens the SQLite file at `path`, making it and its folder, owner-only, if need be.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::on(Some(path.as_ref())).await
+    }
+
+    /// A journal that lasts only as long as its handles.
+    pub async fn in_memory() -> Result<Self> {
+        Self::on(None).await
+    }
+
+    /// Stores every call that has been seen so far.
+    pub async fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Flushes, and closes the store for every clone.
+    pub async fn close(&self) -> Result<()> {
+        let flushed = self.flush().await;
+        self.store.close().await;
+        flushed
+    }
+
+    async fn on(path: Option<&Path>) -> Result<Self> {
+        Ok(Self { store: Store::open(path.map(Into::into)).await? })
+    }
+
+    /// Flushes before a read. A failure has been logged, and what is stored can still be read.
+    async fn catch_up(&self) {
+        let _ = self.flush().await;
+    }
+}
+
+/// The projects that a caller may use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Every project, and the events that name none.
+    All,
+    /// Only these.
+    Projects(Vec<String>),
+}
+
+impl Scope {
+    fn require(&self, project: &str) -> Result<()> {
+        match self {
+            Self::Projects(own) if !own.iter().any(|own| own == project) => {
+                Err(Error::Forbidden(format!("this token has no access to project {project:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The projects to search when a caller names `project`, or none. `None` stands for all.
+    fn narrow(&self, project: Option<&str>) -> Result<Option<Vec<String>>> {
+        match (project, self) {
+            (Some(project), _) => self.require(project).map(|()| Some(vec![project.into()])),
+            (None, Self::Projects(own)) => Ok(Some(own.clone())),
+            (None, Self::All) => Ok(None),
+        }
+    }
+}

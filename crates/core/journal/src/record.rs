@@ -1,0 +1,100 @@
+//! What one row of the log holds: an event, or a call that reads back as several.
+
+use serde::Serialize;
+
+use crate::call::Call;
+use crate::error::{Error, Result};
+use crate::event::{Event, RECORDER_SOURCE, nanos};
+
+pub(crate) enum Record {
+    Event(Event),
+    Call(Call),
+}
+
+/// What all the events of a record share, and can be found by.
+pub(crate) struct Labels<'a> {
+    pub source: &'a str,
+    /// The event's id, or the part before the last `/` in the ids of a call's events.
+    pub id: &'a str,
+    pub project: &'a str,
+    pub run: &'a str,
+    pub task: &'a str,
+    pub actor: &'a str,
+}
+
+/// A record with its stored form, which is made before the store is asked to wait for it.
+pub(crate) struct Entry {
+    pub record: Record,
+    pub shape: u8,
+    pub body: String,
+}
+
+impl Entry {
+    pub fn new(record: Record) -> Self {
+        let (shape, body) = match &record {
+            Record::Event(event) => (0, encode(event)),
+            Record::Call(call) => (1, encode(call)),
+        };
+        Self { record, shape, body }
+    }
+}
+
+impl Record {
+    pub fn decode(shape: u8, body: &str) -> Result<Self> {
+        let record = match shape {
+            0 => serde_json::from_str(body).map(Self::Event),
+            _ => serde_json::from_str(body).map(Self::Call),
+        };
+        record.map_err(Error::store)
+    }
+
+    pub fn labels(&self) -> Labels<'_> {
+        match self {
+            Self::Event(Event { source, event_id, context, .. }) => Labels {
+                source: &source.id,
+                id: event_id,
+                project: &context.project,
+                run: &context.run,
+                task: &context.task,
+                actor: &context.actor.id,
+            },
+            Self::Call(call) => Labels {
+                source: RECORDER_SOURCE,
+                id: &call.id,
+                project: &call.project,
+                run: &call.run,
+                task: "",
+                actor: call.actor.as_deref().unwrap_or_default(),
+            },
+        }
+    }
+
+    /// Visits the type and time of each event, without building the events.
+    pub fn outline(&self, mut visit: impl FnMut(&str, i64)) {
+        match self {
+            Self::Event(event) => visit(&event.r#type, nanos(event.occurred_at)),
+            Self::Call(call) => call.outline().for_each(|(_, kind, at)| visit(kind, at)),
+        }
+    }
+
+    pub fn into_events(self) -> Vec<Event> {
+        match self {
+            Self::Event(event) => vec![event],
+            Self::Call(call) => call.events(),
+        }
+    }
+
+    /// Whether it is a part of a run. What is learnt from a run or offered to it names the run too,
+    /// but neither starts it nor keeps it going.
+    pub fn moves_a_run(&self) -> bool {
+        let Self::Event(event) = self else { return true };
+        let about_a_run = ["knowledge.", "hint."].iter().any(|kind| event.r#type.starts_with(kind));
+        !event.context.run.is_empty() && !about_a_run
+    }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> String {
+    let mut out = Vec::with_capacity(768);
+    serde_json::to_writer(&mut out, value).expect("a record holds only JSON values");
+    String::from_utf8(out).expect("JSON is UTF-8")
+}

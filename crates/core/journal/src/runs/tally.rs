@@ -1,0 +1,175 @@
+//! Folds records into a run's summary. It does no I/O, reads no clock and cannot fail.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::steps::failed;
+use super::{Run, RunStatus, milliseconds, title};
+use crate::event::{Event, Provenance, nanos, timestamp};
+use crate::record::Record;
+
+/// How long a run with no open call may be silent before it counts as idle.
+const IDLE_AFTER: Duration = Duration::from_secs(600);
+
+/// How long an open call counts as running after its node last vouched for it.
+pub(crate) const ALIVE_FOR: Duration = Duration::from_secs(15);
+
+/// A run's summary, and what is needed to carry it on.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Tally {
+    pub run: Run,
+    /// The time of the latest event.
+    last: i64,
+    /// When the latest record arrived.
+    heard: i64,
+    /// Whether an event has ended the run, as opposed to silence.
+    ended: bool,
+    /// Starts less ends, for model and tool calls. A client may report only one of the two.
+    unpaired: [i64; 2],
+    /// Recorded calls that have begun and not ended.
+    #[serde(skip_serializing_if = "is_zero")]
+    open: i64,
+    /// When a node last said that one of them is still going.
+    #[serde(skip_serializing_if = "is_zero")]
+    vouched: i64,
+    /// Whether a recorder has said that it lost a part of the run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    lost: bool,
+}
+
+impl Tally {
+    pub fn new(project: &str, id: &str) -> Self {
+        let started_at = timestamp(i64::MAX);
+        let run = Run { project: project.into(), id: id.into(), started_at, ..Run::default() };
+        Self { run, last: i64::MIN, ..Self::default() }
+    }
+
+    /// Takes in a record that arrived at `now`.
+    pub fn apply(&mut self, record: &Record, now: i64) {
+        let mut decides = self.run.provenance == Provenance::Reported;
+        match record {
+            Record::Event(event) => self.read(event),
+            Record::Call(call) => {
+                if call.root && decides {
+                    (self.run.provenance, self.ended) = (Provenance::Observed, false);
+                }
+                if call.begin.is_some() && (call.root || self.run.target.is_none()) {
+                    self.run.target = Some(call.target.to_string());
+                    if call.root || self.run.title.is_empty() {
+                        self.run.title = call.title();
+                    }
+                }
+                let opened = i64::from(call.begin.is_some()) - i64::from(call.end.is_some());
+                self.open = (self.open + opened).max(0);
+                if opened > 0 {
+                    self.vouched = now;
+                }
+                decides = call.root;
+            }
+        }
+        record.outline(|kind, at| self.count(kind, at, decides));
+        self.heard = now;
+        self.settle(now);
+    }
+
+    /// Notes that a node still holds one of the run's calls.
+    pub fn vouch(&mut self, now: i64) {
+        self.vouched = now;
+        self.settle(now);
+    }
+
+    /// When the summary will change if nothing more is heard.
+    pub fn due(&self) -> Option<i64> {
+        let after = |time: i64, wait: Duration| time.saturating_add(wait.as_nanos() as i64);
+        let running = self.run.status == RunStatus::Running;
+        if self.open > 0 && (running || !self.run.gaps) && self.vouched != 0 {
+            return Some(after(self.vouched, ALIVE_FOR));
+        }
+        running.then(|| after(self.heard, IDLE_AFTER))
+    }
+
+    /// Works out what follows from the passing of time. A node that was only paused may come back,
+    /// so later records undo it.
+    pub fn settle(&mut self, now: i64) {
+        let silent = |since: i64, wait: Duration| now - since >= wait.as_nanos() as i64;
+        if silent(self.vouched, ALIVE_FOR) {
+            self.vouched = 0;
+        }
+        let cut = self.open > 0 && self.vouched == 0;
+        let run = &mut self.run;
+        run.gaps = self.lost || cut;
+        if !self.ended {
+            run.status = if cut && run.provenance == Provenance::Observed {
+                RunStatus::Failed
+            } else if (self.open == 0 || cut) && silent(self.heard, IDLE_AFTER) {
+                RunStatus::Idle
+            } else {
+                RunStatus::Running
+            };
+            run.ended_at = (run.status != RunStatus::Running).then(|| timestamp(self.last));
+        }
+        run.duration_ms = run.ended_at.map(|end| milliseconds(nanos(run.started_at), nanos(end)));
+    }
+
+    fn count(&mut self, kind: &str, at: i64, decides: bool) {
+        let run = &mut self.run;
+        let time = timestamp(at);
+        run.started_at = run.started_at.min(time);
+        self.last = self.last.max(at);
+        if let Some(status) = RunStatus::after(kind)
+            && decides
+            && !(self.ended && run.ended_at > Some(time))
+        {
+            (run.status, run.ended_at, self.ended) = (status, Some(time), true);
+        }
+        run.errors += u64::from(matches!(kind, "tool.failed" | "model.failed" | "agent.failed"));
+        let (calls, unpaired, verb) = match kind.split_once('.') {
+            Some(("model", verb)) => (&mut run.model_calls, &mut self.unpaired[0], verb),
+            Some(("tool", verb)) => (&mut run.tool_calls, &mut self.unpaired[1], verb),
+            _ => return,
+        };
+        let step = match verb {
+            "started" => 1,
+            "completed" | "failed" => -1,
+            _ => return,
+        };
+        // A start or an end is a new call unless its other half has been counted.
+        *calls += u64::from(*unpaired * step >= 0);
+        *unpaired += step;
+    }
+
+    /// Takes what the summary needs from an event's data.
+    fn read(&mut self, event: &Event) {
+        let run = &mut self.run;
+        match event.r#type.as_str() {
+            "run.gap" if event.provenance == Provenance::Observed => self.lost = true,
+            "run.started" if run.provenance == Provenance::Reported => {
+                let data = event.fields();
+                if let Some(task) = data.text("title").or_else(|| data.text("prompt")) {
+                    run.title = title(&task);
+                }
+                run.target = data.text("agent_id").map(|agent| title(&agent)).or(run.target.take());
+            }
+            // Most results have no exit code, and finding that out needs no parse.
+            "tool.completed" if event.data.as_ref().is_some_and(|d| d.get().contains("exit_code")) => {
+                run.errors += u64::from(failed(&event.fields()));
+            }
+            "model.completed" => {
+                let data = event.fields();
+                let (input, output) = (data.count("input_tokens"), data.count("output_tokens"));
+                let total = data.count("total_tokens").or_else(|| input?.checked_add(output?));
+                let sums = [&mut run.input_tokens, &mut run.output_tokens, &mut run.total_tokens];
+                for (sum, more) in sums.into_iter().zip([input, output, total]) {
+                    *sum = more.map(|more| more.saturating_add(sum.unwrap_or(0))).or(*sum);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
+}

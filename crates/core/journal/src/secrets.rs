@@ -1,0 +1,61 @@
+//! The secret values that this process has resolved, so that no log, error or event repeats one.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use parking_lot::RwLock;
+use regex::{NoExpand, Regex, RegexBuilder};
+
+/// Removes `secret` from everything that is scrubbed or stored from now on, also where it stands
+/// escaped in JSON or in debug output. A value under four bytes is ignored: it would match ordinary
+/// text everywhere, and the holes would give it away.
+pub fn register(secret: &str) {
+    let secret = secret.trim();
+    if secret.len() < 4 {
+        return;
+    }
+    let unquote = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+    let escape = |text: &str| unquote(serde_json::Value::from(text).to_string());
+    let once = escape(secret);
+    let ascii = once.encode_utf16().map(|unit| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    });
+    let debug = unquote(format!("{secret:?}"));
+    let forms = [secret.to_owned(), ascii.collect(), once.replace('/', "\\/"), escape(&once), debug];
+
+    let mut known = KNOWN.write();
+    if known.forms.iter().any(|form| form == secret) {
+        return;
+    }
+    known.forms.extend(forms.into_iter().chain([once]));
+    // Longest first, so that a secret which begins with another is removed whole.
+    known.forms.sort_by_key(|form| (Reverse(form.len()), form.clone()));
+    known.forms.dedup();
+    let literals: Vec<_> = known.forms.iter().map(|form| regex::escape(form)).collect();
+    let pattern = RegexBuilder::new(&literals.join("|")).size_limit(usize::MAX).build();
+    known.pattern = Some(pattern.expect("escaped literals are a valid pattern"));
+}
+
+/// `text` with every registered secret replaced by `<redacted:secret>`.
+pub fn scrub(text: &str) -> Cow<'_, str> {
+    match &KNOWN.read().pattern {
+        Some(pattern) => pattern.replace_all(text, NoExpand("<redacted:secret>")),
+        None => Cow::Borrowed(text),
+    }
+}
+
+/// Whether the JSON text `json` could hold a registered secret, under any choice of escapes.
+pub(crate) fn may_be_in(json: &str) -> bool {
+    let escapes = || memchr::memchr(b'\\', json.as_bytes()).is_some();
+    KNOWN.read().pattern.as_ref().is_some_and(|pattern| {
+        pattern.is_match(json) || escapes() && (json.contains("\\u") || json.contains("\\/"))
+    })
+}
+
+struct Known {
+    forms: Vec<String>,
+    pattern: Option<Regex>,
+}
+
+static KNOWN: RwLock<Known> = RwLock::new(Known { forms: Vec::new(), pattern: None });

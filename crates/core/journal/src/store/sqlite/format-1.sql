@@ -1,0 +1,50 @@
+-- The record itself, in commit order. Everything else but `tokens` can be rebuilt from it.
+CREATE TABLE log (
+    seq INTEGER PRIMARY KEY,
+    received INTEGER NOT NULL, -- nanoseconds since 1970, like every time here
+    opens_run INTEGER NOT NULL,
+    shape INTEGER NOT NULL, -- 0: an event; 1: a call
+    body TEXT NOT NULL
+) STRICT;
+
+-- How far each follower of the log has come.
+CREATE TABLE cursors (name TEXT PRIMARY KEY, seq INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+INSERT INTO cursors VALUES ('index', 0);
+
+CREATE TABLE keys (
+    hash INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    PRIMARY KEY (hash, seq)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE postings (
+    term INTEGER NOT NULL,
+    period INTEGER NOT NULL,
+    block INTEGER NOT NULL,
+    members INTEGER NOT NULL,
+    earliest INTEGER NOT NULL,
+    latest INTEGER NOT NULL,
+    PRIMARY KEY (term, period, block)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE runs (
+    seq INTEGER PRIMARY KEY, -- the record that opened the run
+    project TEXT NOT NULL,
+    status TEXT NOT NULL,
+    target TEXT NOT NULL,
+    started INTEGER NOT NULL,
+    due INTEGER,
+    tally TEXT NOT NULL
+) STRICT;
+CREATE INDEX runs_by_lane ON runs (project, status, target, started);
+CREATE INDEX runs_by_due ON runs (due) WHERE due IS NOT NULL;
+
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    secret_sha256 BLOB NOT NULL UNIQUE,
+    subject TEXT NOT NULL,
+    role TEXT NOT NULL,
+    projects TEXT NOT NULL,
+    created INTEGER NOT NULL,
+    revoked INTEGER
+) STRICT;

@@ -1,0 +1,236 @@
+//! Finds records in the log.
+//!
+//! An SQL index on a random id dirties one page for each event in each commit, and one for each
+//! filter costs more than the record itself. So the newest records are indexed in memory, and their
+//! entries are saved in bulk and in order. Another process, or this one after a crash, builds the
+//! same entries from that bounded tail of the log.
+//!
+//! There are two kinds of entry. A *key* leads from an id to one record. A *posting* says which of
+//! 64 neighbouring records have an event with some label in some period of time. Both hold hashes,
+//! so what they find is only a candidate. The hashes are part of the storage format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::error::Result;
+use crate::record::Record;
+
+/// The tail is saved when it has this many records, or this many bytes of them.
+const TAIL_RECORDS: i64 = if cfg!(test) { 50 } else { 65_536 };
+const TAIL_BYTES: usize = 64 << 20;
+
+/// Records in a block.
+pub(super) const BLOCK: i64 = 64;
+
+/// The period, about four seconds long, that holds a time.
+pub(super) fn period(time: i64) -> i64 {
+    time >> 32
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Key {
+    /// An event's id, within its source.
+    Event = 1,
+    /// A run's id, within its project. It leads to the record that opened the run.
+    Run = 2,
+}
+
+impl Key {
+    /// The hashes of `id` under any owner. They are 47 bits long, which SQLite keeps in six bytes.
+    pub fn any(self, id: &str) -> RangeInclusive<i64> {
+        let first = (xxh3_64_with_seed(id.as_bytes(), self as u64) >> 17) as i64 & !0xfff;
+        first..=first | 0xfff
+    }
+
+    pub fn exact(self, id: &str, owner: &str) -> RangeInclusive<i64> {
+        let hash = self.any(id).start() | xxh3_64_with_seed(owner.as_bytes(), 0) as i64 & 0xfff;
+        hash..=hash
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Label {
+    /// Every record has one, even if it is blank.
+    Project = 3,
+    Source = 4,
+    /// The record that opens a run has the run's key instead.
+    Run = 5,
+    Task = 6,
+    Actor = 7,
+    Type = 8,
+    /// Every record has this one, with a blank value.
+    Any = 9,
+}
+
+impl Label {
+    pub fn term(self, value: &str) -> i64 {
+        xxh3_64_with_seed(value.as_bytes(), self as u64) as i64
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Posting {
+    /// One bit for each record of the block.
+    pub members: i64,
+    pub earliest: i64,
+    pub latest: i64,
+}
+
+impl Posting {
+    pub fn include(&mut self, other: Self) {
+        self.members |= other.members;
+        self.earliest = self.earliest.min(other.earliest);
+        self.latest = self.latest.max(other.latest);
+    }
+}
+
+/// The entries for the records after `saved`, up to `last`.
+#[derive(Default)]
+pub(super) struct Index {
+    saved: i64,
+    last: i64,
+    bytes: usize,
+    keys: BTreeSet<(i64, i64)>,
+    /// By term, period and block.
+    postings: BTreeMap<[i64; 3], Posting>,
+}
+
+/// The statement that [`Index::find`] needs, which a batch prepares once.
+pub(super) fn keys(db: &Connection) -> Result<CachedStatement<'_>> {
+    Ok(db.prepare_cached("SELECT seq FROM keys WHERE hash BETWEEN ? AND ?")?)
+}
+
+impl Index {
+    /// Takes in what other processes have written. Call it first in each transaction.
+    pub fn catch_up(&mut self, db: &Connection) -> Result<()> {
+        let mut cursor = db.prepare_cached("SELECT seq FROM cursors WHERE name = 'index'")?;
+        let saved = cursor.query_row([], |row| row.get(0))?;
+        if saved != self.saved {
+            *self = Self { saved, last: saved, ..Self::default() };
+        }
+        let sql = "SELECT shape, body, seq, opens_run FROM log WHERE seq > ? ORDER BY seq";
+        let mut select = db.prepare_cached(sql)?;
+        let mut rows = select.query([self.last])?;
+        while let Some(row) = rows.next()? {
+            self.last = row.get(2)?;
+            if let Some(record) = super::decode(row)? {
+                let size = row.get_ref(1)?.as_bytes().map_or(0, <[u8]>::len);
+                self.add(self.last, &record, row.get(3)?, size);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn next_seq(&self) -> i64 {
+        self.last + 1
+    }
+
+    pub fn add(&mut self, seq: i64, record: &Record, opens_run: bool, size: usize) {
+        self.last = seq;
+        self.bytes += size;
+        let labels = record.labels();
+        self.keys.insert((*Key::Event.exact(labels.id, labels.source).start(), seq));
+        if opens_run {
+            self.keys.insert((*Key::Run.exact(labels.run, labels.project).start(), seq));
+        }
+        let optional = |label: Label, value: &str| (!value.is_empty()).then(|| label.term(value));
+        let shared = [
+            Some(Label::Any.term("")),
+            Some(Label::Project.term(labels.project)),
+            optional(Label::Source, labels.source),
+            optional(Label::Run, labels.run).filter(|_| !opens_run),
+            optional(Label::Task, labels.task),
+            optional(Label::Actor, labels.actor),
+        ];
+        let mut previous = None;
+        record.outline(|kind, at| {
+            let posting = Posting { members: 1 << (seq % BLOCK), earliest: at, latest: at };
+            let new_time = previous.replace(at) != Some(at);
+            let shared = shared.iter().flatten().copied().filter(|_| new_time);
+            for term in shared.chain([Label::Type.term(kind)]) {
+                let place = [term, period(at), seq / BLOCK];
+                self.postings.entry(place).or_insert(posting).include(posting);
+            }
+        });
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.last - self.saved >= TAIL_RECORDS || self.bytes >= TAIL_BYTES
+    }
+
+    pub fn save(&mut self, db: &Connection) -> Result<()> {
+        let mut insert = db.prepare_cached("INSERT INTO keys VALUES (?, ?)")?;
+        for key in &self.keys {
+            insert.execute(*key)?;
+        }
+        let mut insert = db.prepare_cached(
+            "INSERT INTO postings VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO UPDATE
+             SET members = members | ?4, earliest = min(earliest, ?5), latest = max(latest, ?6)",
+        )?;
+        for ([term, period, block], Posting { members, earliest, latest }) in &self.postings {
+            insert.execute([term, period, block, members, earliest, latest])?;
+        }
+        db.execute("UPDATE cursors SET seq = ? WHERE name = 'index'", [self.last])?;
+        *self = Self { saved: self.last, last: self.last, ..Self::default() };
+        Ok(())
+    }
+
+    /// The records that have a key among `hashes`.
+    pub fn find(
+        &self,
+        keys: &mut CachedStatement<'_>,
+        hashes: RangeInclusive<i64>,
+    ) -> Result<Vec<i64>> {
+        let (first, last) = hashes.into_inner();
+        let saved = keys.query_map([first, last], |row| row.get(0))?;
+        let tail = self.keys.range((first, 0)..).take_while(|key| key.0 <= last);
+        Ok(saved.chain(tail.map(|key| Ok(key.1))).collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// The first period from `from` on, in the given direction, in which `term` has a posting.
+    pub fn seek(&self, db: &Connection, term: i64, from: i64, back: bool) -> Result<Option<i64>> {
+        let (sql, tail) = if back {
+            let sql = "SELECT max(period) FROM postings WHERE term = ? AND period <= ?";
+            (sql, self.postings.range(..=[term, from, i64::MAX]).next_back())
+        } else {
+            let sql = "SELECT min(period) FROM postings WHERE term = ? AND period >= ?";
+            (sql, self.postings.range([term, from, 0]..).next())
+        };
+        let saved: Option<i64> =
+            db.prepare_cached(sql)?.query_row([term, from], |row| row.get(0)).optional()?.flatten();
+        let tail = tail.map(|(place, _)| place).filter(|place| place[0] == term);
+        let both = saved.into_iter().chain(tail.map(|place| place[1]));
+        Ok(if back { both.max() } else { both.min() })
+    }
+
+    /// For each of `blocks`, the records that have any of `terms` in `period`.
+    pub fn postings(
+        &self,
+        db: &Connection,
+        terms: &[i64],
+        period: i64,
+        blocks: RangeInclusive<i64>,
+    ) -> Result<BTreeMap<i64, Posting>> {
+        let mut select = db.prepare_cached(
+            "SELECT block, members, earliest, latest FROM postings
+             WHERE term = ? AND period = ? AND block BETWEEN ? AND ?",
+        )?;
+        let (first, last) = blocks.into_inner();
+        let mut found = BTreeMap::new();
+        let mut add = |block, posting| found.entry(block).or_insert(posting).include(posting);
+        for &term in terms {
+            let mut rows = select.query(params![term, period, first, last])?;
+            while let Some(row) = rows.next()? {
+                let (block, members, earliest, latest) = row.try_into()?;
+                add(block, Posting { members, earliest, latest });
+            }
+            for (place, posting) in self.postings.range([term, period, first]..=[term, period, last]) {
+                add(place[2], *posting);
+            }
+        }
+        Ok(found)
+    }
+}
