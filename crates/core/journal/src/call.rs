@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use pillion_bus::Link;
 use pillion_wire::Text;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -36,7 +37,7 @@ pub(crate) struct Call {
 pub(crate) struct Begin {
     pub input: Json,
     /// How the call was found to belong to its run.
-    pub link: Cow<'static, str>,
+    pub link: Link,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,7 +52,7 @@ pub(crate) struct End {
     pub outcome: Outcome,
     /// The text of the deltas, joined.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub streamed: Option<String>,
+    pub streamed: Option<Json>,
     /// The frames that were not text, as an array.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frames: Option<Json>,
@@ -61,7 +62,8 @@ pub(crate) struct End {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     Completed(Json),
-    Failed { code: String, message: String },
+    /// With the payload of the error frame.
+    Failed(Json),
     Cancelled,
 }
 
@@ -90,7 +92,7 @@ impl Call {
         let end = self.end.as_ref().map(|end| {
             let (step, run) = match end.outcome {
                 Outcome::Completed(_) => (completed, "run.completed"),
-                Outcome::Failed { .. } => (failed, "run.failed"),
+                Outcome::Failed(_) => (failed, "run.failed"),
                 Outcome::Cancelled => (failed, "run.cancelled"),
             };
             let answered = self.root && step == "agent.completed";
@@ -166,7 +168,7 @@ impl Call {
                 } else {
                     step().with("input", &begin.input)
                 };
-                data.with("link", &begin.link)
+                data.with("link", begin.link)
                     .maybe("session_id", begin.session.as_ref())
                     .maybe("conversation_id", begin.conversation.as_ref())
                     .maybe("trace_id", begin.trace.as_ref())
@@ -185,7 +187,7 @@ impl Call {
                 let end = self.end.as_ref()?;
                 let Outcome::Completed(output) = &end.outcome else { return None };
                 let said = Fields::of(Some(output)).text("text");
-                let answer = said.or(end.streamed.as_deref().map(Cow::from));
+                let answer = said.or_else(|| end.streamed.as_deref().map(json::display));
                 data.with("answer", answer.unwrap_or_else(|| words(output)))
             }
             Part::RunEnded => {
@@ -200,12 +202,18 @@ impl Call {
 impl Outcome {
     /// Adds what went wrong, if anything, with the message under `key`.
     fn explain(&self, data: Object, key: &str) -> Object {
-        let (code, message) = match self {
-            Self::Completed(_) => return data,
-            Self::Failed { code, message } => (code.as_str(), message.as_str()),
-            Self::Cancelled => ("cancelled", "the call was cancelled"),
-        };
-        data.with("error_type", code).with(key, message)
+        match self {
+            Self::Completed(_) => data,
+            Self::Failed(payload) => {
+                let error = Fields::of(Some(payload));
+                data.maybe("error_type", error.get("code"))
+                    .with(key, error.text("message").unwrap_or_else(|| json::display(payload)))
+                    .maybe("cause", error.get("cause"))
+            }
+            Self::Cancelled => {
+                data.with("error_type", "cancelled").with(key, "the call was cancelled")
+            }
+        }
     }
 }
 

@@ -14,7 +14,9 @@ pub enum Error {
     #[error("the journal's store failed: {0}")]
     Store(String),
     /// The store was written by a later release, and has been left as it was.
-    #[error("the journal has format {found}, and this release reads up to {known}: upgrade Pillion")]
+    #[error(
+        "the journal has format {found}, and this release reads up to {known}: upgrade Pillion"
+    )]
     NewerFormat {
         /// The store's format.
         found: u32,

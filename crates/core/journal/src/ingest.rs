@@ -72,7 +72,8 @@ impl Journal {
             return Err(Error::Invalid(format!("events must hold 1 to {}", Batch::MAX_EVENTS)));
         }
         for (i, event) in events.iter_mut().enumerate() {
-            validate::check(event).map_err(|rule| Error::Invalid(format!("events[{i}]: {rule}")))?;
+            validate::check(event)
+                .map_err(|rule| Error::Invalid(format!("events[{i}]: {rule}")))?;
             event.data.iter_mut().for_each(redact::in_place);
             event.received_at = None;
             event.provenance = Provenance::Reported;

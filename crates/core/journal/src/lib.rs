@@ -10,6 +10,7 @@ mod ingest;
 mod json;
 mod list;
 mod record;
+mod recorder;
 pub mod redact;
 mod runs;
 pub mod secrets;
@@ -18,6 +19,7 @@ mod tokens;
 mod validate;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub use error::Error;
 use error::Result;
@@ -25,6 +27,8 @@ pub use event::{Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SC
 pub use ingest::{Batch, IngestResult, IngestStatus, Ingested};
 pub use json::Json;
 pub use list::{EventPage, EventQuery};
+use recorder::Queue;
+pub use recorder::Recorder;
 pub use runs::{
     Comparison, HumanEffort, Run, RunCounts, RunDetail, RunPage, RunQuery, RunState, RunStatus,
     StateEvent, Step, StepKind, StepStatus,
@@ -39,6 +43,7 @@ pub use tokens::TokenRow;
 #[derive(Clone)]
 pub struct Journal {
     store: Store,
+    queue: Arc<Queue>,
 }
 
 impl Journal {
@@ -54,7 +59,7 @@ impl Journal {
 
     /// Stores every call that has been seen so far.
     pub async fn flush(&self) -> Result<()> {
-        Ok(())
+        self.queue.flush(true).await
     }
 
     /// Flushes, and closes the store for every clone.
@@ -65,7 +70,8 @@ impl Journal {
     }
 
     async fn on(path: Option<&Path>) -> Result<Self> {
-        Ok(Self { store: Store::open(path.map(Into::into)).await? })
+        let store = Store::open(path.map(Into::into)).await?;
+        Ok(Self { queue: Queue::start(store.clone()), store })
     }
 
     /// Flushes before a read. A failure has been logged, and what is stored can still be read.

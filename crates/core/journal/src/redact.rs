@@ -23,6 +23,22 @@ pub fn text(text: &str) -> Cow<'_, str> {
     then(text, mask_assignments)
 }
 
+/// Whether what stands under `name`, in any letter case and with any separators, is a secret.
+pub fn names_a_secret(name: &str) -> bool {
+    if !NAME.is_match(name.trim_ascii_end()) {
+        return false;
+    }
+    let name = name.trim_ascii_end().to_ascii_lowercase();
+    let qualifier =
+        name.strip_suffix("token").map(|rest| rest.trim_end_matches(['_', '-', '.', ' ']));
+    !qualifier.is_some_and(|rest| PLAIN_TOKENS.iter().any(|word| rest.ends_with(word)))
+}
+
+/// The redacted copy of a payload, which is valid JSON or empty.
+pub(crate) fn to_store(payload: &str) -> Box<RawValue> {
+    RawValue::from_string(json(payload).into_owned()).unwrap_or_default()
+}
+
 /// Redacts a value in place.
 pub(crate) fn in_place(value: &mut Box<RawValue>) {
     if let Cow::Owned(clean) = json(value.get()) {
@@ -33,6 +49,7 @@ pub(crate) fn in_place(value: &mut Box<RawValue>) {
 /// Each kind of secret, with a pattern whose one group is the part to remove.
 const VALUES: &[(&str, &str)] = &[
     ("github_token", r"(gh[pousr]_[A-Za-z0-9]{20,})"),
+    ("pillion_token", r"(pillion_[0-9a-f]{48})"),
     ("github_pat", r"(github_pat_\w{20,})"),
     ("aws_access_key", r"\b(A[KS]IA[0-9A-Z]{16})"),
     ("slack_token", r"(xox[baprs]-[A-Za-z0-9-]{10,})"),
@@ -56,8 +73,21 @@ const NAMES: &str = "password|passwd|passphrase|secrets?|credentials?|authorizat
 
 /// Words that make a `token` a position or a piece of text, not a credential.
 const PLAIN_TOKENS: &[&str] = &[
-    "page", "next", "paging", "pagination", "continuation", "cursor", "sync", "progress",
-    "idempotency", "first", "eos", "bos", "pad", "unk", "stop",
+    "page",
+    "next",
+    "paging",
+    "pagination",
+    "continuation",
+    "cursor",
+    "sync",
+    "progress",
+    "idempotency",
+    "first",
+    "eos",
+    "bos",
+    "pad",
+    "unk",
+    "stop",
 ];
 
 /// Strings nested deeper than this are redacted as plain text.
@@ -82,7 +112,8 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
 /// Matches all JSON text in which a rule could match: the start of each value pattern, a name, or
 /// an escape that could hide a letter of either.
 static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
-    let values = r"gh[pousr]_|github_pat_|A[KS]IA|xox[baprs]-|sk-[\w-]{20}|AIza|PRIVATE KEY|eyJ";
+    let values =
+        r"pillion_|gh[pousr]_|github_pat_|A[KS]IA|xox[baprs]-|sk-[\w-]{20}|AIza|PRIVATE KEY|eyJ";
     let url = r":\\*/\\*/[\w.%+-]*:";
     pattern(&format!(r#"{values}|{url}|(?i:bearer |(?:{NAMES})\\*["']?\s*[:=\\])|\\u00[2-7]"#))
 });
@@ -114,7 +145,8 @@ fn walk(json: &str, nesting: usize) -> Cow<'_, str> {
             // A value's own pattern says more about what was removed than its name does.
             let text = json::string(value.get()).unwrap_or_default();
             let by_value = self::text(&text);
-            let whole = by_value.starts_with("<redacted:") && by_value.find('>') == Some(by_value.len() - 1);
+            let whole = by_value.starts_with("<redacted:")
+                && by_value.find('>') == Some(by_value.len() - 1);
             let mask = if whole { &by_value } else { "<redacted:secret>" };
             edits.replace(start..at, &serde_json::Value::from(mask).to_string());
         }
@@ -130,16 +162,11 @@ fn inside_string(content: &str, nesting: usize) -> Cow<'_, str> {
     let is_json = nesting < MAX_NESTING
         && content.trim_ascii_start().starts_with(['{', '[', '"'])
         && serde_json::from_str::<&RawValue>(content).is_ok();
-    if is_json { then(secrets::scrub(content), |json| walk(json, nesting + 1)) } else { text(content) }
-}
-
-fn names_a_secret(name: &str) -> bool {
-    if !NAME.is_match(name.trim_ascii_end()) {
-        return false;
+    if is_json {
+        then(secrets::scrub(content), |json| walk(json, nesting + 1))
+    } else {
+        text(content)
     }
-    let name = name.trim_ascii_end().to_ascii_lowercase();
-    let qualifier = name.strip_suffix("token").map(|rest| rest.trim_end_matches(['_', '-', '.', ' ']));
-    !qualifier.is_some_and(|rest| PLAIN_TOKENS.iter().any(|word| rest.ends_with(word)))
 }
 
 fn could_be_secret(name: &str, value: &RawValue) -> bool {
@@ -217,6 +244,10 @@ impl<'a> Edits<'a> {
     }
 
     fn finish(self) -> Cow<'a, str> {
-        if self.done == 0 { self.source.into() } else { (self.out + &self.source[self.done..]).into() }
+        if self.done == 0 {
+            self.source.into()
+        } else {
+            (self.out + &self.source[self.done..]).into()
+        }
     }
 }

@@ -22,7 +22,8 @@ pub fn register(secret: &str) {
         _ => format!("\\u{unit:04x}"),
     });
     let debug = unquote(format!("{secret:?}"));
-    let forms = [secret.to_owned(), ascii.collect(), once.replace('/', "\\/"), escape(&once), debug];
+    let forms =
+        [secret.to_owned(), ascii.collect(), once.replace('/', "\\/"), escape(&once), debug];
 
     let mut known = KNOWN.write();
     if known.forms.iter().any(|form| form == secret) {

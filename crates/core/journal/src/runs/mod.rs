@@ -162,7 +162,9 @@ impl Journal {
             self.store.runs(filter, Page { after: None, fetch: 1 }).await?.pop().map(|(_, run)| run)
         } else {
             let named = self.store.runs_named(id.into()).await?.into_iter();
-            named.filter(|run| crate::list::among(&projects, &run.project)).max_by_key(|run| run.started_at)
+            named
+                .filter(|run| crate::list::among(&projects, &run.project))
+                .max_by_key(|run| run.started_at)
         };
         let Some(run) = found else { return Ok(None) };
         let filter = Filter {

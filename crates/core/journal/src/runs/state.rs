@@ -83,8 +83,16 @@ pub struct RunCounts {
 }
 
 const LISTED: [&str; 10] = [
-    "run.started", "run.completed", "run.failed", "run.cancelled", "turn.started",
-    "turn.completed", "model.completed", "tool.started", "tool.completed", "tool.failed",
+    "run.started",
+    "run.completed",
+    "run.failed",
+    "run.cancelled",
+    "turn.started",
+    "turn.completed",
+    "model.completed",
+    "tool.started",
+    "tool.completed",
+    "tool.failed",
 ];
 
 impl Journal {
@@ -114,9 +122,10 @@ impl Journal {
             None | Some(RunStatus::Idle) => "unknown",
             Some(status) => status.as_str(),
         };
-        let listed = events.into_iter().map(|Event { r#type, event_id, occurred_at, data, .. }| {
-            StateEvent { r#type, event_id, at: occurred_at, details: data }
-        });
+        let listed =
+            events.into_iter().map(|Event { r#type, event_id, occurred_at, data, .. }| {
+                StateEvent { r#type, event_id, at: occurred_at, details: data }
+            });
         Ok(RunState {
             project: project.into(),
             run: run.into(),
@@ -157,7 +166,8 @@ fn counts(id: &str, detail: Option<RunDetail>) -> RunCounts {
     };
     let (run_id, events) = detail.map_or((id.into(), Vec::new()), |d| (d.run.id, d.events));
     let of = |kind: &'static str| events.iter().filter(move |event| event.r#type == kind);
-    let is_mcp = |event: &&Event| event.fields().text("tool").is_some_and(|t| t.starts_with("mcp__"));
+    let is_mcp =
+        |event: &&Event| event.fields().text("tool").is_some_and(|t| t.starts_with("mcp__"));
     RunCounts {
         run_id,
         status: status.into(),

@@ -78,7 +78,8 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     let mut open: HashMap<_, VecDeque<usize>> = HashMap::new();
     for event in events {
-        let Some((noun, verb @ ("started" | "completed" | "failed"))) = event.r#type.split_once('.')
+        let Some((noun, verb @ ("started" | "completed" | "failed"))) =
+            event.r#type.split_once('.')
         else {
             continue;
         };
@@ -112,7 +113,8 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
         let step = &mut steps[index];
         step.duration_ms =
             started.map(|_| milliseconds(nanos(step.started_at), nanos(event.occurred_at)));
-        step.result = data.first(&["output", "content", "streamed", "frames"]).map(Into::into);
+        step.result =
+            data.first(&["output", "content", "streamed", "frames"]).map(ToOwned::to_owned);
         step.status = StepStatus::Completed;
         if verb == "failed" || failed(&data) {
             let why = data.first(&["detail", "error", "error_type"]).map(json::display);

@@ -153,7 +153,9 @@ impl Tally {
                 run.target = data.text("agent_id").map(|agent| title(&agent)).or(run.target.take());
             }
             // Most results have no exit code, and finding that out needs no parse.
-            "tool.completed" if event.data.as_ref().is_some_and(|d| d.get().contains("exit_code")) => {
+            "tool.completed"
+                if event.data.as_ref().is_some_and(|d| d.get().contains("exit_code")) =>
+            {
                 run.errors += u64::from(failed(&event.fields()));
             }
             "model.completed" => {

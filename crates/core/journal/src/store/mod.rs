@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 
 use jiff::Timestamp;
+use pillion_wire::Text;
 use tokio::sync::oneshot;
 
 use self::sqlite::Database;
@@ -58,7 +59,7 @@ impl Store {
     }
 
     /// Notes that this process still holds a call of each of these runs, given by project and id.
-    pub async fn vouch(&self, runs: Vec<(String, String)>) -> Result<()> {
+    pub async fn vouch(&self, runs: Vec<(Text, Text)>) -> Result<()> {
         self.run(move |database| database.vouch(&runs, nanos(Timestamp::now()))).await
     }
 

@@ -219,7 +219,7 @@ impl Index {
              WHERE term = ? AND period = ? AND block BETWEEN ? AND ?",
         )?;
         let (first, last) = blocks.into_inner();
-        let mut found = BTreeMap::new();
+        let mut found = BTreeMap::<i64, Posting>::new();
         let mut add = |block, posting| found.entry(block).or_insert(posting).include(posting);
         for &term in terms {
             let mut rows = select.query(params![term, period, first, last])?;
@@ -227,7 +227,9 @@ impl Index {
                 let (block, members, earliest, latest) = row.try_into()?;
                 add(block, Posting { members, earliest, latest });
             }
-            for (place, posting) in self.postings.range([term, period, first]..=[term, period, last]) {
+            for (place, posting) in
+                self.postings.range([term, period, first]..=[term, period, last])
+            {
                 add(place[2], *posting);
             }
         }

@@ -33,7 +33,8 @@ impl Database {
         self.has_appended = true;
         self.transaction(WRITE, |db, index| {
             // Times of receipt never fall along the log, even if the clock is set back.
-            let mut latest = db.prepare_cached("SELECT received FROM log ORDER BY seq DESC LIMIT 1")?;
+            let mut latest =
+                db.prepare_cached("SELECT received FROM log ORDER BY seq DESC LIMIT 1")?;
             let latest = latest.query_row([], |row| row.get(0)).optional()?;
             let now = nanos(Timestamp::now());
             let received = now.max(latest.unwrap_or(now));
@@ -46,7 +47,8 @@ impl Database {
                 if let Record::Event(event) = record {
                     for seq in index.find(&mut keys, Key::Event.exact(labels.id, labels.source))? {
                         if let Some((Record::Event(stored), _)) = load(db, seq)?
-                            && (&stored.event_id, &stored.source.id) == (&event.event_id, &event.source.id)
+                            && (&stored.event_id, &stored.source.id)
+                                == (&event.event_id, &event.source.id)
                         {
                             statuses.push(match event.repeats(&stored) {
                                 true => IngestStatus::Repeated,

@@ -62,7 +62,8 @@ fn prepare(mut db: Connection) -> Result<Connection> {
     // SQLite does not wait when two processes switch a new file to WAL at the same moment.
     let began = Instant::now();
     while let Err(error) = db.execute_batch("PRAGMA page_size = 8192; PRAGMA journal_mode = WAL") {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || began.elapsed() > PATIENCE {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || began.elapsed() > PATIENCE
+        {
             return Err(error.into());
         }
         std::thread::sleep(Duration::from_millis(5));

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
+use pillion_wire::Text;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 
 use super::index::{self, Index, Key};
@@ -66,7 +67,7 @@ impl Database {
         })
     }
 
-    pub fn vouch(&mut self, runs: &[(String, String)], now: i64) -> Result<()> {
+    pub fn vouch(&mut self, runs: &[(Text, Text)], now: i64) -> Result<()> {
         self.transaction(WRITE, |db, index| {
             let mut keys = index::keys(db)?;
             for (project, id) in runs {
@@ -158,7 +159,10 @@ fn find(
 ) -> Result<Option<RunRow>> {
     for seq in index.find(keys, Key::Run.exact(id, project))? {
         let row = load(db, seq)?;
-        if row.as_ref().is_some_and(|row| row.tally.run.id == id && row.tally.run.project == project) {
+        if row
+            .as_ref()
+            .is_some_and(|row| row.tally.run.id == id && row.tally.run.project == project)
+        {
             return Ok(row);
         }
     }

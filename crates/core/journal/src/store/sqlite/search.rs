@@ -66,14 +66,17 @@ impl Search<'_> {
             for terms in &conditions {
                 let next = terms.iter().map(|term| self.index.seek(self.db, *term, at, back));
                 let next = next.collect::<Result<Vec<_>>>()?.into_iter().flatten();
-                let Some(next) = (if back { next.max() } else { next.min() }) else { return Ok(()) };
+                let Some(next) = (if back { next.max() } else { next.min() }) else {
+                    return Ok(());
+                };
                 if std::mem::replace(&mut at, next) != next {
                     continue 'periods;
                 }
             }
             let mut blocks = self.index.postings(self.db, &conditions[0], at, 0..=last_block)?;
             for terms in &conditions[1..] {
-                let Some((first, last)) = blocks.keys().next().zip(blocks.keys().next_back()) else {
+                let Some((first, last)) = blocks.keys().next().zip(blocks.keys().next_back())
+                else {
                     break;
                 };
                 let others = self.index.postings(self.db, terms, at, *first..=*last)?;
