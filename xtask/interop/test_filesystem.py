@@ -29,8 +29,8 @@ def serve(lab, file, *options):
 def assert_shows_the_read(shown, file):
     [step] = shown["steps"]
     assert step["name"] == READ
-    assert step["input"] == {"path": str(file)}
-    assert step["output"]["text"] == CONTENT
+    assert step["arguments"] == {"path": str(file)}
+    assert step["result"]["text"] == CONTENT
     assert step["duration_ms"] > 0
 
 

@@ -125,4 +125,6 @@ def test_a_server_that_is_not_installed_spares_the_others(lab):
     node = Node(lab, {"bridges": [stdio_bridge("gone", lab.dir / "missing"), sample_bridge()]})
     node.wait_for_target("sample.echo")
     assert node.invoke("sample.echo", {"text": "hello"})["text"] == "hello"
-    assert "gone" in node.http.get("/readyz").text
+    health = {it["name"]: it["health"] for it in node.get("/v1/targets")["bridges"]}
+    assert health["sample"] == "healthy"
+    assert health["gone"] in ("degraded", "unhealthy")

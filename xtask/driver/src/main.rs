@@ -3,8 +3,11 @@
 
 mod bare;
 mod bus;
+mod ingest;
 mod load;
 mod peer;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
@@ -27,6 +30,8 @@ enum Command {
     BareCall(Load),
     /// Echo JSON over HTTP with nothing but hyper and serde
     BareHttp { port: u16 },
+    /// Add events that carry `data` to a journal
+    Ingest { file: PathBuf, data: String, events: usize },
     /// Serve what the interop suites call
     Peer { nats: String },
 }
@@ -40,6 +45,7 @@ async fn main() -> Result<()> {
         Command::BareServe { nats } => bare::serve(&nats).await,
         Command::BareCall(load) => bare::call(load).await,
         Command::BareHttp { port } => bare::http(port).await,
+        Command::Ingest { file, data, events } => ingest::measure(&file, data, events).await,
         Command::Peer { nats } => peer::serve(&nats).await,
     }
 }
