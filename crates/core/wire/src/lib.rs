@@ -1,6 +1,7 @@
 //! What travels on Pillion's bus: the `acp/1.0` envelope, its payload, checked names, error codes
 //! and W3C trace context. Nothing here does I/O.
 
+mod alias;
 mod envelope;
 mod error;
 mod metadata;
@@ -9,6 +10,7 @@ mod payload;
 mod text;
 mod trace;
 
+pub use alias::alias;
 pub use envelope::{Envelope, event_type};
 pub use error::{Code, Error};
 pub use metadata::Metadata;
