@@ -1,0 +1,157 @@
+//! The `mcp_tool` bridge.
+
+mod config;
+mod tool;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pillion_bus::Registration;
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_journal::secrets::scrub;
+use pillion_wire::{Code, Error};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use self::config::Settings;
+use self::tool::Tool;
+use crate::client::Client;
+
+/// The shortest time between two readings of the tool list.
+const REFRESH_PAUSE: Duration = Duration::from_millis(100);
+
+/// Serves each tool of one MCP server as the target `{prefix}.{tool}`.
+///
+/// ```
+/// use pillion_bus::bridge::Registry;
+/// use pillion_mcp::McpTool;
+///
+/// Registry::default().register(McpTool::TYPE, McpTool::new);
+/// ```
+pub struct McpTool {
+    settings: Settings,
+    client: Option<Arc<Client>>,
+    /// Each tool as the server defined it, by name.
+    served: HashMap<String, (Value, Registration)>,
+}
+
+impl McpTool {
+    /// The bridge's `type` in a config.
+    pub const TYPE: &str = "mcp_tool";
+
+    /// Checks the settings. It starts nothing.
+    pub fn new(spec: &Spec) -> Result<Self, ConfigError> {
+        Ok(Self { settings: Settings::read(spec)?, client: None, served: HashMap::new() })
+    }
+
+    /// Makes the targets match `listed`. A tool that has not changed is left alone.
+    async fn serve(
+        &mut self,
+        client: &Arc<Client>,
+        listed: Vec<Value>,
+        context: &Context,
+    ) -> Result<(), Error> {
+        let mut served = HashMap::new();
+        for definition in listed {
+            let name = definition["name"].as_str().unwrap_or_default().to_owned();
+            if name.is_empty() || served.contains_key(&name) {
+                tracing::warn!("{} lists a tool with no name of its own: {name:?}", context.name());
+                continue;
+            }
+            let entry = match self.served.remove(&name) {
+                Some(entry) if entry.0 == definition => entry,
+                // The old handler stays until the new one is there, so no call finds nobody.
+                _old => {
+                    let (target, tool) =
+                        Tool::new(&name, &definition, context.name(), &self.settings, client)?;
+                    let tool = Arc::new(tool);
+                    let handler = move |call| tool.clone().call(call);
+                    (definition, context.bus().serve(target, handler).await?)
+                }
+            };
+            served.insert(name, entry);
+        }
+        self.served = served;
+        Ok(())
+    }
+
+    async fn follow_changes(&mut self, client: &Arc<Client>, context: &Context) -> Error {
+        loop {
+            client.tools_changed().await;
+            // Calls are being served, which matters more than a list that may be out of date.
+            let why = match timeout(self.settings.start_timeout, client.tools()).await {
+                Ok(Ok(listed)) => match self.serve(client, listed, context).await {
+                    Ok(()) => None,
+                    Err(error) => return error,
+                },
+                Ok(Err(error)) => Some(cleaned(error).message),
+                Err(late) => Some(late.to_string()),
+            };
+            if let Some(why) = why {
+                tracing::warn!("{} keeps its old list of tools: {why}", context.name());
+            }
+            sleep(REFRESH_PAUSE).await;
+        }
+    }
+}
+
+impl Bridge for McpTool {
+    async fn start(&mut self, context: &Context) -> Result<(), Error> {
+        let mut client = Client::open(&self.settings.server).map_err(cleaned)?;
+        let limit = self.settings.start_timeout;
+        let greeted = timeout(limit, async {
+            client.greet().await?;
+            client.tools().await
+        });
+        let late = |_| Err(Error::timeout(format!("the server did not start within {limit:?}")));
+        match greeted.await.unwrap_or_else(late) {
+            Ok(listed) => {
+                let client = self.client.insert(Arc::new(client)).clone();
+                self.serve(&client, listed, context).await
+            }
+            Err(mut error) => {
+                let stderr = client.close().await;
+                if !error.message.contains(&stderr) {
+                    error.message += &format!("; its last output: {stderr}");
+                }
+                // A server that is starting, or a proxy before it, may refuse what it later takes.
+                if error.code == Code::InvalidRequest {
+                    error.code = Code::AgentUnavailable;
+                }
+                error.retryable = error.code != Code::AuthFailure;
+                Err(cleaned(error))
+            }
+        }
+    }
+
+    async fn run(&mut self, context: &Context) -> Result<(), Error> {
+        let client = self.client.clone().expect("`run` follows a `start` that succeeded");
+        tokio::select! {
+            error = client.watch() => Err(cleaned(error)),
+            error = self.follow_changes(&client, context) => Err(error),
+        }
+    }
+
+    async fn stop(&mut self) {
+        self.served.clear();
+        if let Some(client) = self.client.take() {
+            client.close().await;
+        }
+    }
+}
+
+/// A server may quote our token, or its own, in any part of an error.
+fn cleaned(mut error: Error) -> Error {
+    fn clean(value: &mut Value) {
+        match value {
+            Value::String(text) => *text = scrub(text).into(),
+            Value::Array(items) => items.iter_mut().for_each(clean),
+            Value::Object(fields) => fields.values_mut().for_each(clean),
+            _ => {}
+        }
+    }
+    error.message = scrub(&error.message).into();
+    error.cause.iter_mut().flat_map(|cause| cause.values_mut()).for_each(clean);
+    error
+}

@@ -1,0 +1,398 @@
+//! An MCP client of both generations, over a child's pipes or Streamable HTTP.
+
+mod http;
+mod stdio;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ::http::HeaderMap;
+use pillion_wire::{Code, Error, Payload};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokio::sync::{Mutex, Notify, SetOnce};
+
+pub use self::http::Endpoint;
+use self::http::Http;
+pub use self::stdio::Program;
+use self::stdio::Stdio;
+use crate::protocol::{self, HANDSHAKE, Meta, STATELESS};
+use crate::rpc::{self, Fault};
+
+/// The most tools, and pages of tools, that one server may list.
+const MAX_TOOLS: usize = 10_000;
+
+/// How often one call may be sent again because the server asks for it.
+const MAX_ROUNDS: usize = 16;
+
+/// Where a server is.
+pub enum Server {
+    Stdio(Program),
+    Http(Endpoint),
+}
+
+/// A connection to one server. Dropping it kills a child at once; [`Self::close`] is gentler.
+pub struct Client {
+    link: Link,
+    signals: Arc<Signals>,
+    last_id: AtomicU64,
+    /// What every request says of us, which is nothing after a handshake.
+    meta: Meta,
+    announces_changes: bool,
+    /// Held during a second handshake, so that calls refused together cause only one.
+    renewing: Mutex<()>,
+}
+
+/// One use of a tool.
+pub struct ToolCall<'a> {
+    pub name: &'a str,
+    pub arguments: &'a Payload,
+    /// Session, trace and run.
+    pub context: Meta,
+    /// Arguments that the tool wants repeated as HTTP headers.
+    pub headers: HeaderMap,
+}
+
+impl Client {
+    /// Starts the child, if there is one. Nothing is sent before [`Self::greet`].
+    pub fn open(server: &Server) -> Result<Self, Error> {
+        let signals = Arc::<Signals>::default();
+        let link = match server {
+            Server::Stdio(program) => Link::Stdio(Stdio::start(program, signals.clone())?),
+            Server::Http(endpoint) => Link::Http(Box::new(Http::new(endpoint, signals.clone())?)),
+        };
+        let (last_id, meta, renewing) = Default::default();
+        Ok(Self { link, signals, last_id, meta, announces_changes: false, renewing })
+    }
+
+    /// Finds a revision that the server speaks.
+    ///
+    /// Over HTTP the stateless one is tried first, since it has no session to lose. Over pipes the
+    /// handshake is: older servers ignore or die of any other first message, while a server without
+    /// the handshake refuses it at once.
+    pub async fn greet(&mut self) -> Result<(), Error> {
+        let stateless_first = matches!(self.link, Link::Http(_));
+        let greeting = match self.greet_as(stateless_first).await {
+            Err(error) if error.code != Code::AuthFailure && self.signals.lost.get().is_none() => {
+                self.greet_as(!stateless_first).await.map_err(|mut second| {
+                    second.message += &format!(" (and before that: {})", error.message);
+                    second
+                })?
+            }
+            outcome => outcome?,
+        };
+        self.announces_changes = greeting["capabilities"]["tools"]["listChanged"] == true;
+        Ok(())
+    }
+
+    /// Every page of the server's tools.
+    pub async fn tools(&self) -> Result<Vec<Value>, Error> {
+        let (mut tools, mut cursors) = (Vec::new(), HashSet::new());
+        let mut params = self.params(json!({}));
+        loop {
+            let mut page: Value = self.request("tools/list", &params).await?.decode()?;
+            match page.get_mut("tools") {
+                Some(Value::Array(listed)) => tools.append(listed),
+                _ => return Err(Error::transport("the server's tool list has no `tools` array")),
+            }
+            if tools.len().max(cursors.len()) > MAX_TOOLS {
+                return Err(Error::transport(format!("the server lists over {MAX_TOOLS} tools")));
+            }
+            let Some(cursor) = page["nextCursor"].as_str().filter(|c| !c.is_empty()) else {
+                return Ok(tools);
+            };
+            if !cursors.insert(cursor.to_owned()) {
+                return Err(Error::transport(
+                    "the cursor of the server's tool list never advances",
+                ));
+            }
+            params["cursor"] = cursor.into();
+        }
+    }
+
+    /// Calls a tool and gives its result as the server wrote it. Dropping this cancels the call.
+    pub async fn call(
+        &self,
+        call: ToolCall<'_>,
+        progress: impl Progress,
+    ) -> Result<Payload, Error> {
+        let ToolCall { name, arguments, context, mut headers } = call;
+        let Meta { session_id, traceparent, run_id, .. } = context;
+        let meta = Meta { session_id, traceparent, run_id, ..self.meta.clone() };
+        let mut params = CallParams { name, arguments, meta, more: Map::new() };
+        let stateless = self.meta.version.is_some();
+        if stateless && matches!(self.link, Link::Http(_)) {
+            headers.insert(protocol::NAME_HEADER, protocol::encode_header(name));
+        }
+        for _ in 0..MAX_ROUNDS {
+            let id = self.next_id();
+            params.meta.progress_token = Some(id.into());
+            let request = Outbound::new(id, "tools/call", &params, &headers);
+            let result = self.deliver(request, &progress).await?;
+            if !stateless || !wants_input(&result) {
+                return Ok(result);
+            }
+            params.more = give_input(&result.decode()?)?;
+        }
+        Err(Error::unavailable(format!("the tool still wants input after {MAX_ROUNDS} rounds")))
+    }
+
+    /// Resolves when the tools may have changed, if [`Self::watch`] is running.
+    pub async fn tools_changed(&self) {
+        self.signals.tools_changed.notified().await;
+    }
+
+    /// Listens for the server's announcements until the server is lost, and says why it was.
+    pub async fn watch(&self) -> Error {
+        tokio::select! {
+            why = self.signals.lost.wait() => why.clone(),
+            () = self.listen(), if self.announces_changes => self.signals.lost.wait().await.clone(),
+        }
+    }
+
+    /// Ends the session or the child. Gives what the child last wrote to stderr.
+    pub async fn close(&self) -> String {
+        match &self.link {
+            Link::Stdio(stdio) => stdio.close().await,
+            Link::Http(http) => {
+                http.close().await;
+                String::new()
+            }
+        }
+    }
+
+    async fn greet_as(&mut self, stateless: bool) -> Result<Value, Error> {
+        if !stateless {
+            self.meta = Meta::default();
+            return self.handshake().await;
+        }
+        self.meta = Meta {
+            version: Some(STATELESS.into()),
+            capabilities: Some(json!({}).into()),
+            client: Some(protocol::implementation().into()),
+            ..Meta::default()
+        };
+        if let Link::Http(http) = &self.link {
+            http.speak(STATELESS);
+        }
+        let found: Value =
+            self.request("server/discover", &self.params(json!({}))).await?.decode()?;
+        match &found["supportedVersions"] {
+            Value::Array(versions) if versions.iter().any(|v| v == STATELESS) => Ok(found),
+            versions => Err(unknown_revision(versions)),
+        }
+    }
+
+    async fn handshake(&self) -> Result<Value, Error> {
+        let hello = json!({
+            "protocolVersion": HANDSHAKE[0],
+            "capabilities": {},
+            "clientInfo": protocol::implementation(),
+        });
+        let none = HeaderMap::new();
+        let request = Outbound::new(self.next_id(), INITIALIZE, &hello, &none);
+        let done = rpc::notification(protocol::INITIALIZED, &json!({}));
+        match &self.link {
+            Link::Stdio(stdio) => {
+                let greeting = stdio.request(request, &ignore).await?.decode()?;
+                agreed_revision(&greeting)?;
+                stdio.send(done).await;
+                Ok(greeting)
+            }
+            Link::Http(http) => http.handshake(request, done).await,
+        }
+    }
+
+    async fn listen(&self) {
+        let params = self.params(json!({"notifications": {"toolsListChanged": true}}));
+        let none = HeaderMap::new();
+        let request = Outbound::new(self.next_id(), "subscriptions/listen", &params, &none);
+        let request = self.meta.version.is_some().then_some(request);
+        match (&self.link, request) {
+            (Link::Http(http), request) => http.listen(request).await,
+            (Link::Stdio(stdio), Some(request)) => drop(stdio.request(request, &ignore).await),
+            (Link::Stdio(_), None) => {}
+        }
+    }
+
+    fn params(&self, mut params: Value) -> Value {
+        if self.meta.version.is_some() {
+            params["_meta"] = json!(self.meta);
+        }
+        params
+    }
+
+    async fn request(&self, method: &'static str, params: &Value) -> Result<Payload, Error> {
+        let none = HeaderMap::new();
+        self.deliver(Outbound::new(self.next_id(), method, params, &none), &ignore).await
+    }
+
+    async fn deliver(&self, request: Outbound<'_>, progress: &impl Progress) -> Outcome {
+        match &self.link {
+            Link::Stdio(stdio) => stdio.request(request, progress).await,
+            // Boxed, because this future is large and calls over pipes would carry it too.
+            Link::Http(http) => Box::pin(self.post(http, request, progress)).await,
+        }
+    }
+
+    /// A request that was refused for its session was never run, so it alone is sent again.
+    async fn post(&self, http: &Http, request: Outbound<'_>, progress: &impl Progress) -> Outcome {
+        let session = http.session();
+        match http.request(&session, request.clone(), progress).await {
+            Err(error) if session.is_forgotten(&error) => {}
+            outcome => return outcome,
+        }
+        let renewing = self.renewing.lock().await;
+        if Arc::ptr_eq(&session, &http.session()) {
+            self.handshake().await?;
+            self.signals.tools_changed.notify_one();
+        }
+        drop(renewing);
+        http.request(&http.session(), request, progress).await
+    }
+
+    fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+}
+
+/// Takes the parameters of each progress notification of one call.
+pub trait Progress: Sync {
+    fn report(&self, params: Payload) -> impl Future<Output = ()> + Send;
+}
+
+impl<F: Fn(Payload) -> R + Sync, R: Future<Output = ()> + Send> Progress for F {
+    fn report(&self, params: Payload) -> impl Future<Output = ()> + Send {
+        self(params)
+    }
+}
+
+async fn ignore(_: Payload) {}
+
+const INITIALIZE: &str = "initialize";
+
+type Outcome = Result<Payload, Error>;
+
+enum Link {
+    Stdio(Stdio),
+    Http(Box<Http>),
+}
+
+/// What a link has to tell apart from any request.
+#[derive(Default)]
+struct Signals {
+    tools_changed: Notify,
+    lost: SetOnce<Error>,
+}
+
+impl Signals {
+    fn notified(&self, method: &str) {
+        // A change made just before a subscription began is announced by nothing else.
+        if method == protocol::TOOLS_CHANGED || method == protocol::SUBSCRIBED {
+            self.tools_changed.notify_one();
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Outbound<'a> {
+    id: u64,
+    method: &'static str,
+    body: Vec<u8>,
+    headers: &'a HeaderMap,
+}
+
+impl<'a> Outbound<'a> {
+    fn new(id: u64, method: &'static str, params: &impl Serialize, headers: &'a HeaderMap) -> Self {
+        Self { id, method, body: rpc::request(id, method, params), headers }
+    }
+
+    /// The protocol forbids cancelling a handshake.
+    fn cancellable_id(&self) -> Option<u64> {
+        (self.method != INITIALIZE).then_some(self.id)
+    }
+}
+
+#[derive(Serialize)]
+struct CallParams<'a> {
+    name: &'a str,
+    arguments: &'a Payload,
+    #[serde(rename = "_meta")]
+    meta: Meta,
+    #[serde(flatten)]
+    more: Map<String, Value>,
+}
+
+fn cancellation(id: u64) -> Vec<u8> {
+    let params = json!({"requestId": id, "reason": "the caller stopped waiting"});
+    rpc::notification(protocol::CANCELLED, &params)
+}
+
+/// Reads one of our own ids or progress tokens, which some servers give back as strings.
+fn own_id(json: &str) -> Option<u64> {
+    json.trim_matches('"').parse().ok()
+}
+
+/// Our answer to a request from the server. We have no files to share, no model and no person.
+fn answer(method: &str) -> Result<Value, Fault> {
+    match method {
+        "ping" => Ok(json!({})),
+        "roots/list" => Ok(json!({"roots": []})),
+        "elicitation/create" => Ok(json!({"action": "decline"})),
+        _ => Err(Fault::new(Fault::NO_METHOD, format!("Pillion does not offer {method}"))),
+    }
+}
+
+fn reply_to(request: &rpc::Request) -> Vec<u8> {
+    rpc::response(&request.id, &answer(&request.method).map(Payload::from))
+}
+
+fn wants_input(result: &Payload) -> bool {
+    #[derive(Deserialize)]
+    struct Typed<'a> {
+        #[serde(rename = "resultType")]
+        kind: &'a str,
+    }
+    result.decode().is_ok_and(|result: Typed| result.kind == "input_required")
+}
+
+/// The parameters to add when a stateless server asks for input in place of a result.
+fn give_input(result: &Value) -> Result<Map<String, Value>, Error> {
+    let mut more = Map::new();
+    if let Some(state) = result.get("requestState") {
+        more.insert("requestState".into(), state.clone());
+    }
+    for (key, request) in result["inputRequests"].as_object().into_iter().flatten() {
+        let given = answer(request["method"].as_str().unwrap_or_default()).map_err(|fault| {
+            Error::unavailable(format!("the tool needs input: {}", fault.message))
+        })?;
+        more.entry("inputResponses").or_insert(Value::Null)[key] = given;
+    }
+    Ok(more)
+}
+
+fn agreed_revision(greeting: &Value) -> Result<&'static str, Error> {
+    let named = &greeting["protocolVersion"];
+    HANDSHAKE.into_iter().find(|known| named == known).ok_or_else(|| unknown_revision(named))
+}
+
+fn unknown_revision(named: &Value) -> Error {
+    Error::unavailable(format!("the server speaks no known revision of MCP, only {named}"))
+}
+
+/// What a server's JSON-RPC error means on the bus. `cause.rpc` holds it whole.
+fn refused(fault: Fault) -> Error {
+    let code = match fault.code {
+        Fault::INVALID_PARAMS => Code::InvalidRequest,
+        Fault::INVALID_REQUEST | Fault::NO_METHOD => Code::AgentUnavailable,
+        _ => Code::TransportFailure,
+    };
+    let message = format!("the server answered error {}: {}", fault.code, fault.message);
+    Error::new(code, message).with_cause("rpc", json!(fault))
+}
+
+pub fn unreadable(why: &str) -> Error {
+    Error::transport(format!("the server's answer cannot be read: {why}")).retryable(false)
+}
