@@ -101,7 +101,7 @@ impl Bridge for McpTool {
         let mut client = Client::open(&self.settings.server).map_err(cleaned)?;
         let limit = self.settings.start_timeout;
         let greeted = timeout(limit, async {
-            client.greet().await?;
+            client.greet(&self.settings.server).await?;
             client.tools().await
         });
         let late = |_| Err(Error::timeout(format!("the server did not start within {limit:?}")));

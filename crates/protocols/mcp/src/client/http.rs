@@ -14,8 +14,10 @@ use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::asks::reply_to;
+use super::greeting::agreed_revision;
 use super::{Outbound, Outcome, Progress, Signals};
-use super::{agreed_revision, cancellation, ignore, own_id, refused, reply_to, unreadable};
+use super::{cancellation, ignore, own_id, refused, unreadable};
 use crate::MAX_MESSAGE;
 use crate::protocol::{METHOD_HEADER, PROGRESS, SESSION_HEADER, STATELESS, VERSION_HEADER};
 use crate::rpc::{Fault, Message};

@@ -1,5 +1,7 @@
 //! An MCP client of both generations, over a child's pipes or Streamable HTTP.
 
+mod asks;
+mod greeting;
 mod http;
 mod stdio;
 
@@ -10,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ::http::HeaderMap;
 use pillion_wire::{Code, Error, Payload};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, Notify, SetOnce};
 
@@ -18,7 +20,7 @@ pub use self::http::Endpoint;
 use self::http::Http;
 pub use self::stdio::Program;
 use self::stdio::Stdio;
-use crate::protocol::{self, HANDSHAKE, Meta, STATELESS};
+use crate::protocol::{self, Meta};
 use crate::rpc::{self, Fault};
 
 /// The most tools, and pages of tools, that one server may list.
@@ -67,26 +69,6 @@ impl Client {
         Ok(Self { link, signals, last_id, meta, announces_changes: false, renewing })
     }
 
-    /// Finds a revision that the server speaks.
-    ///
-    /// Over HTTP the stateless one is tried first, since it has no session to lose. Over pipes the
-    /// handshake is: older servers ignore or die of any other first message, while a server without
-    /// the handshake refuses it at once.
-    pub async fn greet(&mut self) -> Result<(), Error> {
-        let stateless_first = matches!(self.link, Link::Http(_));
-        let greeting = match self.greet_as(stateless_first).await {
-            Err(error) if error.code != Code::AuthFailure && self.signals.lost.get().is_none() => {
-                self.greet_as(!stateless_first).await.map_err(|mut second| {
-                    second.message += &format!(" (and before that: {})", error.message);
-                    second
-                })?
-            }
-            outcome => outcome?,
-        };
-        self.announces_changes = greeting["capabilities"]["tools"]["listChanged"] == true;
-        Ok(())
-    }
-
     /// Every page of the server's tools.
     pub async fn tools(&self) -> Result<Vec<Value>, Error> {
         let (mut tools, mut cursors) = (Vec::new(), HashSet::new());
@@ -131,10 +113,10 @@ impl Client {
             params.meta.progress_token = Some(id.into());
             let request = Outbound::new(id, "tools/call", &params, &headers);
             let result = self.deliver(request, &progress).await?;
-            if !stateless || !wants_input(&result) {
+            if !stateless || !asks::wants_input(&result) {
                 return Ok(result);
             }
-            params.more = give_input(&result.decode()?)?;
+            params.more = asks::give_input(&result.decode()?)?;
         }
         Err(Error::unavailable(format!("the tool still wants input after {MAX_ROUNDS} rounds")))
     }
@@ -160,48 +142,6 @@ impl Client {
                 http.close().await;
                 String::new()
             }
-        }
-    }
-
-    async fn greet_as(&mut self, stateless: bool) -> Result<Value, Error> {
-        if !stateless {
-            self.meta = Meta::default();
-            return self.handshake().await;
-        }
-        self.meta = Meta {
-            version: Some(STATELESS.into()),
-            capabilities: Some(json!({}).into()),
-            client: Some(protocol::implementation().into()),
-            ..Meta::default()
-        };
-        if let Link::Http(http) = &self.link {
-            http.speak(STATELESS);
-        }
-        let found: Value =
-            self.request("server/discover", &self.params(json!({}))).await?.decode()?;
-        match &found["supportedVersions"] {
-            Value::Array(versions) if versions.iter().any(|v| v == STATELESS) => Ok(found),
-            versions => Err(unknown_revision(versions)),
-        }
-    }
-
-    async fn handshake(&self) -> Result<Value, Error> {
-        let hello = json!({
-            "protocolVersion": HANDSHAKE[0],
-            "capabilities": {},
-            "clientInfo": protocol::implementation(),
-        });
-        let none = HeaderMap::new();
-        let request = Outbound::new(self.next_id(), INITIALIZE, &hello, &none);
-        let done = rpc::notification(protocol::INITIALIZED, &json!({}));
-        match &self.link {
-            Link::Stdio(stdio) => {
-                let greeting = stdio.request(request, &ignore).await?.decode()?;
-                agreed_revision(&greeting)?;
-                stdio.send(done).await;
-                Ok(greeting)
-            }
-            Link::Http(http) => http.handshake(request, done).await,
         }
     }
 
@@ -271,8 +211,6 @@ impl<F: Fn(Payload) -> R + Sync, R: Future<Output = ()> + Send> Progress for F {
 
 async fn ignore(_: Payload) {}
 
-const INITIALIZE: &str = "initialize";
-
 type Outcome = Result<Payload, Error>;
 
 enum Link {
@@ -309,9 +247,9 @@ impl<'a> Outbound<'a> {
         Self { id, method, body: rpc::request(id, method, params), headers }
     }
 
-    /// The protocol forbids cancelling a handshake.
+    /// Before a greeting has succeeded, a server expects no notification.
     fn cancellable_id(&self) -> Option<u64> {
-        (self.method != INITIALIZE).then_some(self.id)
+        (!matches!(self.method, "initialize" | "server/discover")).then_some(self.id)
     }
 }
 
@@ -333,53 +271,6 @@ fn cancellation(id: u64) -> Vec<u8> {
 /// Reads one of our own ids or progress tokens, which some servers give back as strings.
 fn own_id(json: &str) -> Option<u64> {
     json.trim_matches('"').parse().ok()
-}
-
-/// Our answer to a request from the server. We have no files to share, no model and no person.
-fn answer(method: &str) -> Result<Value, Fault> {
-    match method {
-        "ping" => Ok(json!({})),
-        "roots/list" => Ok(json!({"roots": []})),
-        "elicitation/create" => Ok(json!({"action": "decline"})),
-        _ => Err(Fault::new(Fault::NO_METHOD, format!("Pillion does not offer {method}"))),
-    }
-}
-
-fn reply_to(request: &rpc::Request) -> Vec<u8> {
-    rpc::response(&request.id, &answer(&request.method).map(Payload::from))
-}
-
-fn wants_input(result: &Payload) -> bool {
-    #[derive(Deserialize)]
-    struct Typed<'a> {
-        #[serde(rename = "resultType")]
-        kind: &'a str,
-    }
-    result.decode().is_ok_and(|result: Typed| result.kind == "input_required")
-}
-
-/// The parameters to add when a stateless server asks for input in place of a result.
-fn give_input(result: &Value) -> Result<Map<String, Value>, Error> {
-    let mut more = Map::new();
-    if let Some(state) = result.get("requestState") {
-        more.insert("requestState".into(), state.clone());
-    }
-    for (key, request) in result["inputRequests"].as_object().into_iter().flatten() {
-        let given = answer(request["method"].as_str().unwrap_or_default()).map_err(|fault| {
-            Error::unavailable(format!("the tool needs input: {}", fault.message))
-        })?;
-        more.entry("inputResponses").or_insert(Value::Null)[key] = given;
-    }
-    Ok(more)
-}
-
-fn agreed_revision(greeting: &Value) -> Result<&'static str, Error> {
-    let named = &greeting["protocolVersion"];
-    HANDSHAKE.into_iter().find(|known| named == known).ok_or_else(|| unknown_revision(named))
-}
-
-fn unknown_revision(named: &Value) -> Error {
-    Error::unavailable(format!("the server speaks no known revision of MCP, only {named}"))
 }
 
 /// What a server's JSON-RPC error means on the bus. `cause.rpc` holds it whole.

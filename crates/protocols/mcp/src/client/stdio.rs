@@ -16,7 +16,8 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Notify, SetOnce, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Outbound, Outcome, Progress, Signals, cancellation, own_id, refused, reply_to};
+use super::asks::reply_to;
+use super::{Outbound, Outcome, Progress, Signals, cancellation, own_id, refused};
 use crate::lines::{self, EDGE, Line};
 use crate::rpc::Message;
 use crate::{MAX_MESSAGE, protocol};

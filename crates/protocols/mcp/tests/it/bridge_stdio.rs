@@ -191,8 +191,6 @@ async fn an_unreadable_answer_fails_only_its_call() {
 async fn a_server_without_a_handshake_is_spoken_to_statelessly() {
     let (node, mut script) = (Node::new(), Script::new());
     let (started, ()) = tokio::join!(node.add("s", script.config.clone()), async {
-        let hello = script.expect("initialize").await;
-        script.send(refusal(&hello, -32601)).await;
         script.answer("server/discover", json!({"supportedVersions": ["2026-07-28"]})).await;
         script.answer("tools/list", json!({"tools": [tool("t")]})).await;
     });
@@ -207,4 +205,17 @@ async fn a_server_without_a_handshake_is_spoken_to_statelessly() {
     assert_eq!(again["requestState"], "s");
     assert_eq!(again["inputResponses"], json!({"r": {"roots": []}}));
     assert_eq!(call.await.unwrap().unwrap()["text"], "ok");
+}
+
+#[tokio::test]
+async fn a_server_that_ignores_an_unknown_first_message_gets_the_handshake() {
+    let (node, mut script) = (Node::new(), Script::new());
+    let (started, ()) = tokio::join!(node.add("s", script.config.clone()), async {
+        script.expect("server/discover").await;
+        script.answer("initialize", greeting()).await;
+        script.expect("notifications/initialized").await;
+        script.answer("tools/list", json!({"tools": [tool("t")]})).await;
+    });
+    started.unwrap();
+    assert_eq!(node.targets(), ["s.t"]);
 }

@@ -11,9 +11,9 @@ use crate::support::*;
 
 /// A server with the tool `t`, which goes on with `then` when it has listed it.
 fn server(then: &str) -> Value {
-    let hello = answer(&json!({"id": 1}), greeting());
+    let hello = answer(&json!({"id": 1}), json!({"supportedVersions": ["2026-07-28"]}));
     let tools = answer(&json!({"id": 2}), json!({"tools": [tool("t")]}));
-    let script = format!("read -r l; echo '{hello}'; read -r l; read -r l; echo '{tools}'; {then}");
+    let script = format!("read -r l; echo '{hello}'; read -r l; echo '{tools}'; {then}");
     json!({"command": "sh", "args": ["-c", script]})
 }
 
@@ -69,6 +69,18 @@ async fn an_answer_written_just_before_the_exit_is_delivered() {
     let last = answer(&json!({"id": 3}), text("bye"));
     node.add("s", server(&format!("read -r l; echo '{last}'"))).await.unwrap();
     assert_eq!(node.call("s.t", json!({})).await.unwrap().unwrap()["text"], "bye");
+}
+
+#[tokio::test]
+async fn a_server_that_dies_of_an_unknown_first_message_gets_only_the_handshake() {
+    let hello = answer(&json!({"id": 1}), greeting());
+    let tools = answer(&json!({"id": 2}), json!({"tools": [tool("t")]}));
+    let strict = "read -r l; case $l in *initialize*) ;; *) exit 1;; esac";
+    let script =
+        format!("{strict}; echo '{hello}'; read -r l; read -r l; echo '{tools}'; read -r l");
+    let node = Node::new();
+    node.add("s", json!({"command": "sh", "args": ["-c", script]})).await.unwrap();
+    assert_eq!((node.targets(), node.last_error()), (vec!["s.t".into()], String::new()));
 }
 
 #[tokio::test]

@@ -94,6 +94,8 @@ impl Script {
     }
 
     pub async fn greet(&mut self) {
+        let probe = self.expect("server/discover").await;
+        self.send(refusal(&probe, -32601)).await;
         self.answer("initialize", greeting()).await;
         self.expect("notifications/initialized").await;
     }
