@@ -4,7 +4,10 @@ use serde::Serialize;
 
 use crate::call::Call;
 use crate::error::{Error, Result};
-use crate::event::{Event, RECORDER_SOURCE, nanos};
+use crate::event::{
+    Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, Source, nanos, timestamp,
+};
+use crate::json::Json;
 
 pub(crate) enum Record {
     Event(Event),
@@ -32,7 +35,7 @@ pub(crate) struct Entry {
 impl Entry {
     pub fn new(record: Record) -> Self {
         let (shape, body) = match &record {
-            Record::Event(event) => (0, encode(event)),
+            Record::Event(event) => (0, encode(&pack(event))),
             Record::Call(call) => (1, encode(call)),
         };
         Self { record, shape, body }
@@ -42,7 +45,7 @@ impl Entry {
 impl Record {
     pub fn decode(shape: u8, body: &str) -> Result<Self> {
         let record = match shape {
-            0 => serde_json::from_str(body).map(Self::Event),
+            0 => serde_json::from_str(body).map(unpack).map(Self::Event),
             _ => serde_json::from_str(body).map(Self::Call),
         };
         record.map_err(Error::store)
@@ -90,6 +93,39 @@ impl Record {
         let Self::Event(event) = self else { return true };
         let about_a_run = ["knowledge.", "hint."].iter().any(|kind| event.r#type.starts_with(kind));
         !event.context.run.is_empty() && !about_a_run
+    }
+}
+
+/// An event as it is stored: its text fields, time, data, evidence and provenance. Field names would
+/// be a third of the bytes that each commit has to sync.
+type Packed<Text, Data, Refs> = ([Text; 11], i64, Data, Refs, Provenance);
+
+fn pack(event: &Event) -> Packed<&String, &Option<Json>, &[Evidence]> {
+    let Event { event_id, r#type, occurred_at, data, evidence, provenance, .. } = event;
+    let Source { id, integration, version } = &event.source;
+    let Context { project, run, task, actor, parent_event_id: parent } = &event.context;
+    let Actor { id: actor, r#type: role } = actor;
+    let text =
+        [event_id, r#type, id, integration, version, project, run, task, actor, role, parent];
+    (text, nanos(*occurred_at), data, evidence, *provenance)
+}
+
+fn unpack(packed: Packed<String, Option<Json>, Vec<Evidence>>) -> Event {
+    let (text, at, data, evidence, provenance) = packed;
+    let [event_id, r#type, id, integration, version, project, run, task, actor, role, parent] =
+        text;
+    let actor = Actor { id: actor, r#type: role };
+    Event {
+        schema: SCHEMA.into(),
+        event_id,
+        occurred_at: timestamp(at),
+        received_at: None,
+        source: Source { id, integration, version },
+        context: Context { project, run, task, actor, parent_event_id: parent },
+        r#type,
+        data,
+        evidence,
+        provenance,
     }
 }
 

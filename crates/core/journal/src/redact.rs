@@ -104,9 +104,9 @@ static VALUE: LazyLock<Regex> = LazyLock::new(|| {
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"(?i:{NAMES})\z")));
 
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let quoted = r#"\\?"((?u:[^"\\\n]|\\[^"])*)|'((?u:[^'\n])*)"#;
+    let quoted = r#""((?u:[^"\\\n]|\\.)*)|\\"((?u:[^"\\\n]|\\[^"])*)|'((?u:[^'\n])*)"#;
     let bare = r#"((?u:[^\s"'&,;\\])+)"#;
-    pattern(&format!(r#"([\w.-]*(?i:{NAMES}))\\?["']?( *[:=] *)(?:{quoted}|{bare})"#))
+    pattern(&format!(r#"([\w.-]*(?i:{NAMES}))\\?["']?([ \t]*[:=][ \t]*)(?:{quoted}|{bare})"#))
 });
 
 /// Matches all JSON text in which a rule could match: the start of each value pattern, a name, or
@@ -176,7 +176,8 @@ fn could_be_secret(name: &str, value: &RawValue) -> bool {
         [b'{', ..] => {
             let fields = Fields::of(Some(value));
             let describes = |key| fields.get(key).is_some();
-            let schema = fields.text("type").is_some_and(|kind| kind == "string");
+            let schema =
+                fields.text("type").is_some_and(|kind| kind == "string" || describes("properties"));
             !(schema && !describes("value") && !describes("default"))
         }
         [b'"' | b'[', ..] => true,
@@ -199,7 +200,7 @@ fn mask_assignments(text: &str) -> Cow<'_, str> {
     let mut edits = Edits::new(text);
     for found in ASSIGNMENT.captures_iter(text) {
         // After `password: ` or `token = `, a plain word or a call is prose or code.
-        let bare = found.get(5).filter(|value| {
+        let bare = found.get(6).filter(|value| {
             let value = value.as_str();
             let random = value.len() >= 6 && value.contains(|c: char| c.is_ascii_digit());
             let setting = &found[2] == "=" || !found[1].contains(char::is_lowercase);
@@ -207,7 +208,7 @@ fn mask_assignments(text: &str) -> Cow<'_, str> {
                 && !value.contains('(')
                 && (random || setting)
         });
-        if let Some(value) = found.get(3).or(found.get(4)).or(bare)
+        if let Some(value) = (3..=5).find_map(|group| found.get(group)).or(bare)
             && !value.is_empty()
             && !value.as_str().contains("<redacted:")
             && names_a_secret(&found[1])

@@ -50,7 +50,8 @@ pub fn scrub(text: &str) -> Cow<'_, str> {
 pub(crate) fn may_be_in(json: &str) -> bool {
     let escapes = || memchr::memchr(b'\\', json.as_bytes()).is_some();
     KNOWN.read().pattern.as_ref().is_some_and(|pattern| {
-        pattern.is_match(json) || escapes() && (json.contains("\\u") || json.contains("\\/"))
+        pattern.is_match(json)
+            || escapes() && [r"\u", r"\/", r"\\"].iter().any(|e| json.contains(e))
     })
 }
 

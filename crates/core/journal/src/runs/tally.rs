@@ -175,3 +175,54 @@ impl Tally {
 fn is_zero(number: &i64) -> bool {
     *number == 0
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use pillion_bus::{Bus, Target};
+    use pillion_wire::{Error, Payload};
+
+    use super::*;
+    use crate::{Journal, RunDetail, Scope, Source, StepStatus};
+
+    /// The newest run, once nothing has been heard for `wait`.
+    async fn after(journal: &Journal, wait: Duration) -> RunDetail {
+        journal.flush().await.unwrap();
+        journal.store.expire_runs(Timestamp::now() + wait).await.unwrap();
+        journal.run(None, "last", &Scope::All).await.unwrap().unwrap()
+    }
+
+    #[tokio::test]
+    async fn call_that_nobody_vouches_for_is_cut_until_its_node_returns() {
+        let journal = Journal::in_memory().await.unwrap();
+        let bus = Bus::builder().recorder(journal.recorder("shop")).memory();
+        let hang = |_| std::future::pending::<Result<Payload, Error>>();
+        let _served = bus.serve(Target::tool("hang").unwrap(), hang).await.unwrap();
+        let _frames = bus.stream("hang", Payload::default()).await.unwrap();
+
+        let RunDetail { run, steps, .. } = after(&journal, ALIVE_FOR).await;
+        assert_eq!(
+            (run.status, run.gaps, steps[0].status),
+            (RunStatus::Failed, true, StepStatus::Unknown)
+        );
+        journal.store.vouch(vec![("shop".into(), run.id.into())]).await.unwrap();
+        let run = after(&journal, Duration::ZERO).await.run;
+        assert_eq!((run.status, run.gaps, run.ended_at), (RunStatus::Running, false, None));
+    }
+
+    /// There are enough events here for the index to be saved as they arrive.
+    #[tokio::test]
+    async fn silent_run_goes_idle_and_wakes() {
+        let journal = Journal::in_memory().await.unwrap();
+        for round in 1..=3 {
+            let source = Source { id: "bot".into(), integration: "py".into(), ..Source::default() };
+            let mut events: Vec<_> = (0..40).map(|_| Event::new(source.clone(), "note")).collect();
+            events.iter_mut().for_each(|event| event.context.run = "r".into());
+            journal.ingest(events, &Scope::All).await.unwrap();
+            assert_eq!(after(&journal, IDLE_AFTER / 2).await.run.status, RunStatus::Running);
+            let RunDetail { run, events, .. } = after(&journal, IDLE_AFTER).await;
+            assert_eq!((run.status, run.gaps, events.len()), (RunStatus::Idle, false, round * 40));
+            assert_eq!(run.ended_at, events.last().map(|event| event.occurred_at));
+        }
+    }
+}

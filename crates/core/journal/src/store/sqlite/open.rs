@@ -61,7 +61,7 @@ fn prepare(mut db: Connection) -> Result<Connection> {
 
     // SQLite does not wait when two processes switch a new file to WAL at the same moment.
     let began = Instant::now();
-    while let Err(error) = db.execute_batch("PRAGMA page_size = 8192; PRAGMA journal_mode = WAL") {
+    while let Err(error) = db.execute_batch("PRAGMA journal_mode = WAL") {
         if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || began.elapsed() > PATIENCE
         {
             return Err(error.into());
@@ -69,7 +69,7 @@ fn prepare(mut db: Connection) -> Result<Connection> {
         std::thread::sleep(Duration::from_millis(5));
     }
     db.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -49152;
+        "PRAGMA wal_autocheckpoint = 4000; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -49152;
          PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 134217728",
     )?;
 
