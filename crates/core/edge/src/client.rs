@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use pillion_journal::secrets::scrub;
 use pillion_wire::{Code, Error};
 use reqwest::redirect::Policy;
 pub use reqwest::{Client, Response, Url};
@@ -69,7 +70,8 @@ pub fn status_error(status: StatusCode, body: &str) -> Error {
     if status.is_redirection() {
         message += " (configure the URL that it redirects to)";
     }
-    let body = body.trim();
+    // Scrubbed before it is cut, or half of a secret could stay.
+    let body = scrub(body.trim());
     if !body.is_empty() {
         message += ": ";
         message.extend(body.chars().take(QUOTED_CHARS));
@@ -84,6 +86,7 @@ pub fn status_error(status: StatusCode, body: &str) -> Error {
 pub fn network_error(error: &reqwest::Error) -> Error {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     let cause = causes.last().map_or_else(|| "no reason given".into(), ToString::to_string);
+    let cause = scrub(&cause);
     let peer = error.url().map_or("the server".into(), |url| url.origin().ascii_serialization());
     if error.is_connect() {
         Error::unavailable(format!("cannot connect to {peer}: {cause}"))
@@ -121,8 +124,7 @@ const QUOTED_CHARS: usize = 500;
 
 fn build(tls: bool, local: bool) -> Result<Client, Error> {
     // This fails only if the program that embeds Pillion has chosen a provider, which then stands.
-    #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::server::crypto_provider().install_default();
     let redirects = Policy::custom(|attempt| {
         let same_request = matches!(attempt.status().as_u16(), 307 | 308);
         let same_origin = attempt.previous().iter().all(|u| u.origin() == attempt.url().origin());

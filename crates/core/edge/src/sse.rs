@@ -1,23 +1,26 @@
-//! Reading server-sent events in bounded memory.
+//! Server-sent events, read and written in bounded memory.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, stream};
 use pillion_wire::Error;
-use reqwest::Response;
 pub use sse_stream::Sse;
 use sse_stream::SseByteStream;
 
 use crate::client::network_error;
+use crate::server::{Body, IntoResponse, Response};
 
 /// The events of `response`, each of at most `limit` bytes. An error ends the stream.
 ///
 /// Comments are skipped. A block with only an `id` or a `retry` is an event whose `data` is `None`.
 /// A block that the end of the body cuts short is dropped, as the standard says.
 pub fn read(
-    response: Response,
+    response: reqwest::Response,
     limit: usize,
 ) -> impl Stream<Item = Result<Sse, Error>> + Send + Unpin + 'static {
     let too_large =
@@ -54,5 +57,66 @@ pub fn read(
     })
 }
 
+/// An event stream of `frames`, each of which `write` appends as a whole block. Frames that are
+/// ready together share one write to the socket, and a silence is filled with comments.
+pub fn respond<T: 'static>(
+    frames: impl Stream<Item = T> + Send + Unpin + 'static,
+    write: fn(&T, &mut Vec<u8>),
+) -> Response {
+    let headers = [
+        ("content-type", "text/event-stream"),
+        ("cache-control", "no-cache"),
+        ("connection", "keep-alive"),
+        ("x-accel-buffering", "no"),
+    ];
+    let body = batches(frames, write, KEEP_ALIVE).map(Ok::<_, Infallible>);
+    (headers, Body::from_stream(body)).into_response()
+}
+
+fn batches<T>(
+    frames: impl Stream<Item = T> + Unpin,
+    write: fn(&T, &mut Vec<u8>),
+    keep_alive: Duration,
+) -> impl Stream<Item = Vec<u8>> {
+    let mut frames = frames.fuse();
+    let mut quiet = Box::pin(tokio::time::sleep(keep_alive));
+    stream::poll_fn(move |cx| {
+        let mut batch = Vec::new();
+        while batch.len() < BATCH_BYTES
+            && let Poll::Ready(Some(frame)) = frames.poll_next_unpin(cx)
+        {
+            write(&frame, &mut batch);
+        }
+        if batch.is_empty() {
+            if frames.is_done() {
+                return Poll::Ready(None);
+            }
+            std::task::ready!(quiet.as_mut().poll(cx));
+            // A comment, since some clients refuse a block that has no data.
+            batch.extend_from_slice(b": keep-alive\n\n");
+        }
+        quiet.as_mut().reset(tokio::time::Instant::now() + keep_alive);
+        Poll::Ready(Some(batch))
+    })
+}
+
+/// Proxies close a quiet connection, and only a write finds out that a client has vanished.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// About the most bytes in one write.
+const BATCH_BYTES: usize = 64 << 10;
+
 /// Room for field names, ids and comments beside an event's data.
 const FIELD_ROOM: usize = 4096;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn ready_frames_share_a_write_and_silence_gets_a_comment() {
+        let frames = stream::iter(*b"abc").chain(stream::pending());
+        let written = batches(frames, |byte, out| out.push(*byte), Duration::from_millis(1));
+        assert_eq!(written.take(2).collect::<Vec<_>>().await, [&b"abc"[..], b": keep-alive\n\n"]);
+    }
+}

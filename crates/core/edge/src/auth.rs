@@ -1,0 +1,171 @@
+//! Tokens, roles and projects.
+
+mod admin;
+mod caller;
+mod fixed;
+mod stored;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use admin::{admin_token, read_admin_token};
+pub use caller::{Caller, Projects, Role};
+pub use fixed::StaticTokens;
+use http::StatusCode;
+use http::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
+use http::request::Parts;
+use http::uri::Authority;
+use parking_lot::RwLock;
+use pillion_journal::Journal;
+pub use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
+pub use stored::{NewToken, TokenInfo};
+
+use crate::client::is_loopback;
+use crate::server::Access;
+use crate::{Dialect, Failure};
+
+/// Decides who a request is from. Clones share their tokens.
+///
+/// Checking a token, known or not, is one hash and one lookup in memory. The store is read on a
+/// timer, and after each change made here.
+#[derive(Clone)]
+pub struct Auth(Arc<Shared>);
+
+impl Auth {
+    /// Accepts `tokens` and those in the journal's store. `project` is the node's own.
+    pub async fn new(
+        project: &str,
+        tokens: StaticTokens,
+        journal: Journal,
+    ) -> Result<Self, pillion_journal::Error> {
+        let auth = Self::assemble(project, tokens, journal, None);
+        auth.reload().await?;
+        tokio::spawn(stored::follow(Arc::downgrade(&auth.0)));
+        Ok(auth)
+    }
+
+    /// Takes every program on this machine for an admin, but no web page. A server with this can
+    /// only be bound to loopback.
+    pub fn disabled(project: &str, journal: Journal) -> Self {
+        let everyone = Arc::new(Caller::new("local", Role::Admin, Projects::All));
+        Self::assemble(project, StaticTokens::default(), journal, Some(everyone))
+    }
+
+    pub(crate) fn is_disabled(&self) -> bool {
+        self.0.everyone.is_some()
+    }
+
+    /// The caller of a request, if `access` lets them in.
+    pub(crate) fn admit(
+        &self,
+        head: &Parts,
+        access: Access,
+        dialect: Dialect,
+    ) -> Result<Arc<Caller>, Failure> {
+        let (Access::Node(role) | Access::AnyProject(role)) = access else {
+            return Ok(Arc::clone(&self.0.nobody));
+        };
+        let caller = match &self.0.everyone {
+            Some(everyone) => check_local(head).map(|()| Arc::clone(everyone))?,
+            None => self.identify(head, dialect)?,
+        };
+        caller.require_role(role)?;
+        if let Access::Node(_) = access {
+            caller.require_project(&self.0.project)?;
+        }
+        Ok(caller)
+    }
+
+    /// Each place is tried, since a model client may hold its provider's key in one of them.
+    fn identify(&self, head: &Parts, dialect: Dialect) -> Result<Arc<Caller>, Failure> {
+        static API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+        let mut offered = false;
+        let mut known = |token: &[u8]| {
+            offered = true;
+            let hash = hash(token.trim_ascii());
+            self.0.fixed.get(&hash).cloned().or_else(|| self.0.stored.read().get(&hash).cloned())
+        };
+        let bearer = head.headers.get(AUTHORIZATION).and_then(|value| {
+            let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
+            scheme.eq_ignore_ascii_case(b"bearer ").then_some(token)
+        });
+        let caller = bearer
+            .and_then(&mut known)
+            .or_else(|| known(head.headers.get(&API_KEY)?.as_bytes()))
+            .or_else(|| {
+                let query = head.uri.query().filter(|_| dialect.token_in_query)?;
+                let (_, token) =
+                    form_urlencoded::parse(query.as_bytes()).find(|p| p.0 == "token")?;
+                known(token.as_bytes())
+            });
+        caller.ok_or_else(|| {
+            let message = match offered {
+                true => "the token is unknown or revoked",
+                false => "send a token in the Authorization header, with the scheme Bearer",
+            };
+            Failure::new(StatusCode::UNAUTHORIZED, message)
+        })
+    }
+
+    fn assemble(
+        project: &str,
+        StaticTokens(fixed): StaticTokens,
+        journal: Journal,
+        everyone: Option<Arc<Caller>>,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            project: project.into(),
+            everyone,
+            nobody: Arc::new(Caller::new("anonymous", Role::Reader, Projects::Only(Vec::new()))),
+            fixed,
+            stored: RwLock::default(),
+            reloading: tokio::sync::Mutex::default(),
+            journal,
+        }))
+    }
+}
+
+struct Shared {
+    project: String,
+    /// The caller of every request, when no token is asked for.
+    everyone: Option<Arc<Caller>>,
+    /// The caller of open routes.
+    nobody: Arc<Caller>,
+    fixed: Callers,
+    stored: RwLock<Callers>,
+    /// Held from reading the store to applying it, so that an old reading never undoes a new one.
+    reloading: tokio::sync::Mutex<()>,
+    journal: Journal,
+}
+
+/// By the hash of their token, so that the time a lookup takes tells nothing about a token.
+type Callers = HashMap<[u8; 32], Arc<Caller>, foldhash::fast::RandomState>;
+
+fn hash(token: &[u8]) -> [u8; 32] {
+    Sha256::digest(token).into()
+}
+
+/// A new token of 192 random bits. Its prefix lets redaction find it.
+fn mint() -> SecretString {
+    let mut random = [0_u8; 24];
+    getrandom::fill(&mut random).expect("the system gives random numbers");
+    format!("pillion_{}", random.map(|byte| format!("{byte:02x}")).concat()).into()
+}
+
+fn fits_header(token: &str) -> bool {
+    !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// A web page can reach loopback too: across origins, or under a name of its own that it points here.
+fn check_local(head: &Parts) -> Result<(), Failure> {
+    let host = head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    if !host.parse::<Authority>().is_ok_and(|authority| is_loopback(authority.host())) {
+        return Err(Failure::forbidden("without authentication, Host must name loopback"));
+    }
+    let own = |origin: &str| origin.split_once("://").is_some_and(|(_, from)| from == host);
+    if head.headers.get(ORIGIN).is_some_and(|origin| !origin.to_str().is_ok_and(own)) {
+        return Err(Failure::forbidden("without authentication, other origins are refused"));
+    }
+    Ok(())
+}
