@@ -1,1 +1,81 @@
-//! Pillion's HTTP and SSE door.
+//! Pillion's HTTP door: calls, streams and events of the bus, the record, tokens, health and metrics.
+
+mod calls;
+mod events;
+mod frames;
+mod metrics;
+mod record;
+mod tokens;
+
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+pub use metrics::Metrics;
+use pillion_bus::bridge::Runner;
+use pillion_bus::{Bus, Intake};
+use pillion_edge::auth::Auth;
+use pillion_edge::auth::Role::{Admin, Reader, Writer};
+use pillion_edge::server::Access::{AnyProject, Node, Open};
+use pillion_edge::server::{IntoResponse, Json, Request, Routes};
+use pillion_edge::{Dialect, Failure};
+use pillion_journal::Journal;
+use serde_json::json;
+
+/// The parts of a node that the door speaks for.
+pub struct Door {
+    /// The bus, as the node's tenant sees it.
+    pub bus: Bus,
+    /// The record.
+    pub journal: Journal,
+    /// The server's tokens.
+    pub auth: Auth,
+    /// The bridges whose health is reported.
+    pub bridges: Runner,
+    /// The observer that was given to the bus.
+    pub metrics: Arc<Metrics>,
+}
+
+impl Door {
+    /// Adds the door's routes.
+    pub fn mount(self, routes: &mut Routes) {
+        let door = Arc::new(self);
+        routes
+            .group(Dialect::BUS, Arc::clone(&door))
+            .route(Method::GET, "/healthz", Open, healthy)
+            .route(Method::GET, "/readyz", Open, ready)
+            .route(Method::GET, "/metrics", Node(Reader), metrics::scrape)
+            .route(Method::GET, "/v1/targets", Node(Reader), calls::targets)
+            .route(Method::POST, "/v1/agents/{target}/invoke", Node(Writer), calls::invoke)
+            .route(Method::POST, "/v1/agents/{target}/stream", Node(Writer), calls::stream)
+            .route(Method::POST, "/v1/events/{type}", Node(Writer), events::publish)
+            .route(Method::GET, "/v1/events/{type}", Node(Reader), events::follow)
+            .route(Method::GET, "/v1/runs", AnyProject(Reader), record::runs)
+            .route(Method::GET, "/v1/runs/{*id}", AnyProject(Reader), record::run)
+            .route(Method::POST, "/v1/tokens", AnyProject(Admin), tokens::create)
+            .route(Method::GET, "/v1/tokens", AnyProject(Admin), tokens::list)
+            .route(Method::DELETE, "/v1/tokens/{id}", AnyProject(Admin), tokens::revoke);
+        routes
+            .group(Dialect::OBSERVATIONS, door)
+            .route(Method::POST, "/v1/observations/events", AnyProject(Writer), record::ingest)
+            .route(Method::GET, "/v1/observations/events", AnyProject(Reader), record::events)
+            .route(Method::GET, "/v1/observations/events/{*id}", AnyProject(Reader), record::event)
+            .route(Method::GET, "/v1/observations/runs/state", AnyProject(Reader), record::state)
+            .route(
+                Method::GET,
+                "/v1/observations/runs/compare",
+                AnyProject(Reader),
+                record::compare,
+            );
+    }
+}
+
+async fn healthy(_: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(json!({"status": "ok", "service": "pillion"})))
+}
+
+async fn ready(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
+    Ok(match door.bus.gate().intake() {
+        Intake::Draining => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "draining"}))),
+        Intake::Open | Intake::Paused => (StatusCode::OK, Json(json!({"status": "ready"}))),
+    })
+}

@@ -1,0 +1,73 @@
+//! Calling targets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use http::header::{CONTENT_TYPE, HeaderValue};
+use pillion_bus::Outgoing;
+use pillion_edge::secrets::scrubbed;
+use pillion_edge::server::{BODY_LIMIT, Body, IntoResponse, Json, Request, Response};
+use pillion_edge::{Dialect, Failure, context};
+use pillion_journal::secrets::scrub;
+use pillion_wire::{Code, Envelope, event_type};
+use serde_json::json;
+
+use crate::{Door, frames};
+
+/// How long a stream's status waits for the first frame, which may say that the call was refused.
+const REFUSAL_WAIT: Duration = Duration::from_millis(250);
+
+pub async fn invoke(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
+    let call = admit(&door, request).await?;
+    let run = call.run().cloned();
+    let response = match call.invoke().await {
+        Ok(reply) if reply.payload.is_empty() => StatusCode::NO_CONTENT.into_response(),
+        Ok(reply) => {
+            let mut response = Response::new(Body::from(reply.payload.into_bytes()));
+            let json = const { HeaderValue::from_static("application/json") };
+            response.headers_mut().insert(CONTENT_TYPE, json);
+            response
+        }
+        Err(error) => Dialect::BUS.respond(error.into()),
+    };
+    Ok(context::name_run(response, run.as_ref()))
+}
+
+pub async fn stream(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
+    let call = admit(&door, request).await?;
+    let (run, local) = (call.run().cloned(), call.info().local);
+    let mut frames = call.stream();
+    let first = tokio::time::timeout(REFUSAL_WAIT, frames.next()).await.ok().flatten();
+    let response = match first.as_ref().and_then(Envelope::error) {
+        Some(error) if error.code == Code::NoHandler && !local => {
+            Dialect::BUS.respond(error.into())
+        }
+        Some(error) if error.code == Code::BackpressureDrop => Dialect::BUS.respond(error.into()),
+        // A handler's own failure is a frame, however soon it comes.
+        _ => frames::respond(stream::iter(first).chain(frames).map(|mut frame| {
+            if let Some(error) = frame.error() {
+                frame.payload = scrubbed(error).to_payload();
+            }
+            frame
+        })),
+    };
+    Ok(context::name_run(response, run.as_ref()))
+}
+
+pub async fn targets(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
+    let mut bridges = door.bridges.reports();
+    for bridge in &mut bridges {
+        for text in bridge.last_error.iter_mut().chain([&mut bridge.message]) {
+            *text = scrub(text).into_owned();
+        }
+    }
+    Ok(Json(json!({"targets": door.bus.targets(), "bridges": bridges})))
+}
+
+async fn admit(door: &Door, mut request: Request) -> Result<Outgoing, Failure> {
+    let payload = request.payload(BODY_LIMIT).await?;
+    let call = context::read(&request, Envelope::new(event_type::REQUEST, payload))?;
+    Ok(door.bus.call(&request.param()?, call).await?)
+}

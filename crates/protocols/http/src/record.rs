@@ -1,0 +1,92 @@
+//! Reporting events to the journal, and reading events and runs back.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use pillion_edge::Failure;
+use pillion_edge::auth::Role;
+use pillion_edge::server::{IntoResponse, Json, Request};
+use pillion_journal::Batch;
+use pillion_wire::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::Door;
+
+const BODY_LIMIT: usize = 1 << 20;
+
+/// The events that curation writes. Reporting one is curating.
+const CURATION: [&str; 6] = [
+    "knowledge.promoted",
+    "knowledge.invalidated",
+    "knowledge.superseded",
+    "knowledge.corrected",
+    "knowledge.disproved",
+    "knowledge.relation_dismissed",
+];
+
+pub async fn ingest(door: Arc<Door>, mut request: Request) -> Result<impl IntoResponse, Failure> {
+    let Batch { events } = request.json(BODY_LIMIT).await?;
+    let curates = events.iter().position(|event| CURATION.contains(&event.r#type.trim()));
+    if let Some(at) = curates.filter(|_| request.caller.role < Role::Operator) {
+        let kind = &events[at].r#type;
+        return Err(Failure::forbidden(format!("events[{at}]: {kind} needs the role operator")));
+    }
+    let ingested = door.journal.ingest(events, &request.caller.scope()).await?;
+    let status = if ingested.any_rejected() { StatusCode::MULTI_STATUS } else { StatusCode::OK };
+    Ok((status, Json(ingested)))
+}
+
+pub async fn events(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(door.journal.events(request.query()?, &request.caller.scope()).await?))
+}
+
+pub async fn event(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
+    let (id, scope) = (request.param()?, request.caller.scope());
+    let Within { project, source_id } = request.query()?;
+    let event = door.journal.event(&id, project.as_deref(), source_id.as_deref(), &scope).await?;
+    let event = event.ok_or_else(|| Failure::not_found(format!("there is no event {id:?}")))?;
+    Ok(Json(json!({"event": event})))
+}
+
+pub async fn runs(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(door.journal.runs(request.query()?, &request.caller.scope()).await?))
+}
+
+pub async fn run(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
+    let (id, Within { project, .. }) = (request.param()?, request.query()?);
+    let run = door.journal.run(project.as_deref(), &id, &request.caller.scope()).await?;
+    run.map(Json).ok_or_else(|| match &*id {
+        "last" => Failure::not_found("there are no runs yet"),
+        id => Failure::not_found(format!("there is no run {id:?}")),
+    })
+}
+
+pub async fn state(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
+    #[derive(Deserialize)]
+    struct Query {
+        project: String,
+        run: String,
+        at: Option<Timestamp>,
+    }
+    let Query { project, run, at } = request.query()?;
+    Ok(Json(door.journal.run_state(&project, &run, at, &request.caller.scope()).await?))
+}
+
+pub async fn compare(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
+    #[derive(Deserialize)]
+    struct Query {
+        project: String,
+        run1: String,
+        run2: String,
+    }
+    let Query { project, run1, run2 } = request.query()?;
+    Ok(Json(door.journal.compare_runs(&project, &run1, &run2, &request.caller.scope()).await?))
+}
+
+/// Narrows a lookup by id.
+#[derive(Deserialize)]
+struct Within {
+    project: Option<String>,
+    source_id: Option<String>,
+}
