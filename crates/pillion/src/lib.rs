@@ -1,1 +1,33 @@
-//! Rides behind any AI agent: connects it, records it, learns from it.
+//! Pillion rides behind any AI agent. It connects the agent to tools, models and other agents, and
+//! records each run.
+//!
+//! A [`Bus`] alone carries calls, streams and events. A [`Node`] adds bridges, the record and the
+//! HTTP doors, from a [`Config`].
+//!
+//! ```
+//! use pillion::{Config, Node};
+//! use serde_json::json;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let config = Config::parse("inline", "bridges: [{name: echo, type: echo}]")?;
+//! let node = Node::builder(config).start().await?;
+//!
+//! let reply = node.bus().invoke("echo", json!({"text": "hello"})).await?;
+//! assert_eq!(reply.payload.as_str(), r#"{"text":"hello"}"#);
+//! node.shutdown().await?;
+//! # Ok(()) }
+//! ```
+
+#[doc(hidden)]
+pub mod cli;
+
+mod bridges;
+mod config;
+mod doors;
+mod node;
+
+pub use config::{Config, TlsFiles};
+pub use node::{Node, NodeBuilder, NodeError};
+pub use pillion_bus::*;
+pub use pillion_journal as journal;
+pub use pillion_wire::*;

@@ -1,0 +1,31 @@
+//! The bridge types that a config can use.
+
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Registry, Spec};
+use pillion_bus::{Call, Target};
+use pillion_wire::Error;
+use serde::Deserialize;
+
+pub fn built_in() -> Registry {
+    let mut registry = Registry::default();
+    registry.register("echo", Echo::new);
+    registry.register(pillion_mcp::McpTool::TYPE, pillion_mcp::McpTool::new);
+    registry
+}
+
+/// An agent that returns its payload, for smoke tests.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Echo {}
+
+impl Echo {
+    fn new(spec: &Spec) -> Result<Self, ConfigError> {
+        spec.config()
+    }
+}
+
+impl Bridge for Echo {
+    async fn start(&mut self, context: &Context) -> Result<(), Error> {
+        let target = Target::agent(&**context.name())?.description("Returns its payload.");
+        context.serve(target, |call: Call| std::future::ready(Ok(call.payload().clone()))).await
+    }
+}

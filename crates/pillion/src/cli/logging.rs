@@ -1,0 +1,37 @@
+//! The log: on stderr, at the level that `PILLION_LOG` sets, with no secret in it.
+
+use std::io::{self, Write};
+
+use pillion_journal::secrets::scrub;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::Usage;
+
+/// Libraries log whole requests at their finer levels, and chatter at `info`.
+const DEFAULT: &str = "warn,pillion=info";
+
+pub fn start() -> anyhow::Result<()> {
+    let setting = std::env::var("PILLION_LOG").ok().filter(|setting| !setting.is_empty());
+    let filter: Targets = (setting.as_deref().unwrap_or(DEFAULT).parse())
+        .map_err(|error| Usage(format!("PILLION_LOG: {error}")))?;
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Scrubbed);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    Ok(())
+}
+
+/// Is given each line whole.
+struct Scrubbed;
+
+impl Write for Scrubbed {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        // A closed stderr must not take the node down with it.
+        io::stderr().write_all(scrub(&String::from_utf8_lossy(line)).as_bytes()).ok();
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}

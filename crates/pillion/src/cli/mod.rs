@@ -1,0 +1,110 @@
+//! The `pillion` command: one module for each group of subcommands.
+
+mod bus;
+mod client;
+mod demo;
+mod logging;
+mod output;
+mod place;
+mod runs;
+mod serve;
+mod signals;
+mod token;
+
+use std::io::{self, ErrorKind};
+use std::num::NonZero;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use pillion_journal::secrets::scrub;
+
+use crate::NodeError;
+
+/// Rides behind any AI agent: connects it to tools, models and other agents, and records each run.
+#[derive(Parser)]
+#[command(name = "pillion", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Call a bundled MCP server through a node, and print the recorded run
+    Demo(demo::Demo),
+    /// Run a node
+    Serve(serve::Serve),
+    /// List what can be called
+    Targets(bus::Targets),
+    /// Call a target and print its reply
+    Invoke(bus::Invoke),
+    /// Send an event
+    Publish(bus::Publish),
+    /// Print events as they are published
+    Tail(bus::Tail),
+    /// Read the record
+    Runs(runs::Runs),
+    /// Make, list and revoke tokens
+    Token(token::Token),
+    /// Serve the demo's toy shop as an MCP server on stdin and stdout
+    #[command(hide = true)]
+    SampleMcp,
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Demo(command) => command.run().await,
+            Self::Serve(command) => command.run().await,
+            Self::Targets(command) => command.run().await,
+            Self::Invoke(command) => command.run().await,
+            Self::Publish(command) => command.run().await,
+            Self::Tail(command) => command.run().await,
+            Self::Runs(command) => command.run().await,
+            Self::Token(command) => command.run().await,
+            Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),
+        }
+    }
+}
+
+/// The command line is wrong: exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Ends the command with this exit code, and nothing more to say.
+#[derive(Debug, thiserror::Error)]
+#[error("exit code {0}")]
+struct Exit(u8);
+
+/// Runs the command that this process was started with.
+pub fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    let Err(error) = logging::start().and_then(|()| run(command)) else {
+        return ExitCode::SUCCESS;
+    };
+    if let Some(Exit(code)) = error.downcast_ref() {
+        return (*code).into();
+    }
+    // The reader of our output, such as `head`, has seen enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("pillion: {}", output::printable(&scrub(&format!("{error:#}"))));
+    let usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(NodeError::Config(_)));
+    (if usage { 2 } else { 1 }).into()
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        // One core is left to the thread that writes the record.
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        runtime.worker_threads((cores - 1).max(1));
+    }
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(runtime.spawn(command.run()))?;
+    // A thread that waits on stdin would otherwise hold the exit up.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+    result
+}

@@ -1,0 +1,40 @@
+//! The flags that say which config and which data folder a command means.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::{Config, NodeError};
+
+const DEFAULT_CONFIG: &str = "pillion.yaml";
+
+#[derive(Args)]
+pub struct Place {
+    /// The config file, YAML or JSON [default: pillion.yaml, if it is there]
+    #[arg(long, global = true, value_name = "FILE", env = "PILLION_CONFIG")]
+    config: Option<PathBuf>,
+    /// The folder of the record and the admin token
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "PILLION_DATA",
+        default_value = ".pillion"
+    )]
+    pub data: PathBuf,
+    /// Put the bus on this NATS server [default: in memory]
+    #[arg(long, global = true, value_name = "URL", env = "PILLION_NATS", hide_env_values = true)]
+    nats: Option<String>,
+}
+
+impl Place {
+    pub fn config(&self) -> Result<Config, NodeError> {
+        let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
+        let mut config = match self.config.as_deref().or(default) {
+            Some(path) => Config::load(path)?,
+            None => Config::default(),
+        };
+        config.nats = self.nats.clone().or(config.nats);
+        Ok(config)
+    }
+}

@@ -1,0 +1,73 @@
+//! `pillion serve`.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::Exit;
+use super::place::Place;
+use super::signals::Stop;
+use crate::{Node, TlsFiles};
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    place: Place,
+    /// The address to listen on
+    #[arg(long, value_name = "ADDR", env = "PILLION_LISTEN", value_parser = address)]
+    #[arg(default_value = "127.0.0.1:7700")]
+    listen: SocketAddr,
+    /// Serve HTTPS with this certificate chain (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's key (PEM)
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Ask for no token; on loopback only
+    #[arg(long)]
+    no_auth: bool,
+    /// How long accepted runs may take to finish after SIGTERM
+    #[arg(long, value_name = "SECONDS", default_value_t = 25)]
+    drain_timeout: u32,
+}
+
+impl Serve {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut stop = Stop::catch()?;
+        let mut config = self.place.config()?;
+        if let Some((cert, key)) = self.tls_cert.zip(self.tls_key) {
+            config.tls = Some(TlsFiles { cert, key });
+        }
+        let node = Node::builder(config)
+            .data(&self.place.data)
+            .listen(self.listen)
+            .no_auth(self.no_auth)
+            .drain_timeout(Duration::from_secs(self.drain_timeout.into()));
+        let node = tokio::select! {
+            node = node.start() => node?,
+            _ = stop.next() => return Ok(()),
+        };
+        let (url, targets) = (node.url().unwrap_or_default(), node.bus().targets().len());
+        let data = self.place.data.display();
+        tracing::info!("listening on {url}; targets: {targets}; record and admin token in {data}");
+
+        stop.next().await;
+        tracing::info!("draining; signal again to stop at once");
+        let bus = node.bus().clone();
+        let mut shutdown = std::pin::pin!(node.shutdown());
+        let code = tokio::select! {
+            stopped = &mut shutdown => return Ok(stopped?),
+            code = stop.next() => code,
+        };
+        // Calls are cut short, and still recorded.
+        tokio::join!(bus.close(Duration::ZERO), shutdown).1?;
+        Err(Exit(code).into())
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().ok().and_then(|addresses| addresses.min());
+    found.ok_or_else(|| "expected HOST:PORT, such as 127.0.0.1:7700".into())
+}

@@ -1,0 +1,108 @@
+//! A YAML or JSON file whose errors name the file, the line and the key.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use pillion_journal::secrets::scrub;
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_saphyr::{Spanned, UserMessageFormatter};
+
+use crate::NodeError;
+
+/// Where each key of a file stands.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    name: String,
+    lines: HashMap<String, u64>,
+}
+
+impl Source {
+    /// Parses `text`. JSON is YAML too, so one parser reads both.
+    pub fn parse(name: &str, text: &str) -> Result<(Self, Value), NodeError> {
+        // A snippet could show a literal token, and `no` is a word unless a setting wants a boolean.
+        let options = || serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+        let unreadable = |error: serde_saphyr::Error| {
+            let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
+            let why = error.render_with_formatter(&UserMessageFormatter);
+            NodeError::Config(format!("{name}{line}: {why}"))
+        };
+        let value = serde_saphyr::from_str_with_options(text, options()).map_err(unreadable)?;
+        let outline: Outline =
+            serde_saphyr::from_str_with_options(text, options()).map_err(unreadable)?;
+        let mut source = Self { name: name.to_owned(), lines: HashMap::new() };
+        source.index("", outline);
+        Ok((source, value))
+    }
+
+    /// Reads the whole document as a `T`.
+    pub fn read<T: DeserializeOwned>(&self, value: Value) -> Result<T, NodeError> {
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            let key = error.path().to_string();
+            self.error(key.trim_start_matches('.'), error.into_inner())
+        })
+    }
+
+    /// An error at `key`, a path such as `bridges[0].config.command`. A key that is missing from
+    /// the file gets the line of the nearest one above it.
+    pub fn error(&self, key: &str, why: impl fmt::Display) -> NodeError {
+        let ends = key.rmatch_indices(['.', '[']).map(|(at, _)| at);
+        let line = [key.len()].into_iter().chain(ends).find_map(|end| self.lines.get(&key[..end]));
+        let file = match line {
+            _ if self.name.is_empty() => String::new(),
+            Some(line) => format!("{}:{line}: ", self.name),
+            None => format!("{}:1: ", self.name),
+        };
+        let key = if key.is_empty() { String::new() } else { format!("{key}: ") };
+        NodeError::Config(scrub(&format!("{file}{key}{why}")).into_owned())
+    }
+
+    fn index(&mut self, path: &str, Outline(children): Outline) {
+        for (step, line, child) in children {
+            let path = format!("{path}{step}");
+            self.index(&path, child);
+            self.lines.insert(path.trim_start_matches('.').to_owned(), line);
+        }
+    }
+}
+
+/// The children of a node: the step to each (`.key` or `[index]`), and its line.
+#[derive(Default)]
+struct Outline(Vec<(String, u64, Outline)>);
+
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+macro_rules! leaves {
+    ($($visit:ident($($scalar:ty)?))*) => {
+        $(fn $visit<E>(self $(, _: $scalar)?) -> Result<Self, E> { Ok(self) })*
+    };
+}
+
+impl<'de> Visitor<'de> for Outline {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    leaves!(visit_unit() visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element::<Spanned<Self>>()? {
+            self.0.push((format!("[{}]", self.0.len()), item.referenced.line(), item.value));
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, child)) = entries.next_entry::<Spanned<String>, Self>()? {
+            self.0.push((format!(".{}", key.value), key.referenced.line(), child));
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,153 @@
+//! `pillion.yaml`.
+
+mod document;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use pillion_bus::bridge::{Built, Registry, Spec};
+use pillion_wire::{Name, Pattern, Tenant};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::NodeError;
+use document::Source;
+
+/// What a node is made of. It has no `Debug`, since it may hold secrets.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a mapping of settings")]
+#[non_exhaustive]
+pub struct Config {
+    /// Where this node's runs are filed.
+    pub project: String,
+    /// The agent that this node speaks for. It is the `from` of the node's messages.
+    pub agent: Option<Name>,
+    /// Whether calls are recorded.
+    pub record: bool,
+    /// The tenant that this node serves and calls within.
+    pub tenant: Option<Tenant>,
+    /// The URL of a NATS server. Without one the bus is in memory.
+    pub nats: Option<String>,
+    /// The models that are served on NATS too.
+    #[serde(deserialize_with = "or_default")]
+    pub expose: Vec<Pattern>,
+    /// The certificate that the port is served with.
+    pub tls: Option<TlsFiles>,
+    /// The bridges, in the order of their start, with their secret references still unresolved.
+    #[serde(deserialize_with = "or_default")]
+    pub bridges: Vec<Spec>,
+    version: Option<Version>,
+    #[serde(skip)]
+    source: Source,
+}
+
+/// A certificate and its key, as PEM files.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsFiles {
+    /// The certificate chain, the server's own first.
+    pub cert: PathBuf,
+    /// The private key.
+    pub key: PathBuf,
+}
+
+/// The format that ours extends.
+#[derive(Clone, Deserialize)]
+enum Version {
+    #[serde(rename = "openagentio.bridge/v1")]
+    BridgeV1,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            project: "default".into(),
+            agent: None,
+            record: true,
+            tenant: None,
+            nats: None,
+            expose: Vec::new(),
+            tls: None,
+            bridges: Vec::new(),
+            version: None,
+            source: Source::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads a YAML or JSON file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, NodeError> {
+        let name = path.as_ref().display().to_string();
+        let text = std::fs::read_to_string(&path)
+            .map_err(|error| NodeError::Config(format!("cannot read {name}: {error}")))?;
+        Self::parse(&name, &text)
+    }
+
+    /// Reads YAML or JSON text. Errors call it `name`.
+    pub fn parse(name: &str, text: &str) -> Result<Self, NodeError> {
+        let (source, mut value) = Source::parse(name, text)?;
+        if value.is_null() {
+            return Ok(Self::default());
+        }
+        let Some(settings) = value.as_object_mut() else {
+            return Err(source.error("", "expected a mapping of settings, such as `bridges:`"));
+        };
+        // A command that starts no bridge should not need the bridges' secrets.
+        for (key, setting) in settings.iter_mut().filter(|(key, _)| *key != "bridges") {
+            resolve(&source, key, setting)?;
+        }
+        let config: Self = source.read(value)?;
+        if config.project.trim().is_empty() || config.project.contains([',', ':', ';', '*']) {
+            return Err(source.error("project", "expected a name without `,` `:` `;` or `*`"));
+        }
+        Ok(Self { source, ..config })
+    }
+
+    /// Resolves the bridges' secrets and checks their settings, starting nothing.
+    pub(crate) fn build_bridges(&self, registry: &Registry) -> Result<Vec<Built>, NodeError> {
+        let mut names = HashSet::new();
+        let build = |(index, spec): (usize, &Spec)| {
+            let at = |key: &str| format!("bridges[{index}].{key}");
+            if !names.insert(spec.name.clone()) {
+                let why = format!("another bridge is already named `{}`", spec.name);
+                return Err(self.source.error(&at("name"), why));
+            }
+            let mut spec = spec.clone();
+            for (key, setting) in &mut spec.config {
+                resolve(&self.source, &at(&format!("config.{key}")), setting)?;
+            }
+            registry.build(spec).map_err(|wrong| self.source.error(&at(&wrong.key), wrong.message))
+        };
+        self.bridges.iter().enumerate().map(build).collect()
+    }
+}
+
+/// Replaces the references in every string of `value`, which stands at `key`.
+fn resolve(source: &Source, key: &str, value: &mut Value) -> Result<(), NodeError> {
+    match value {
+        Value::String(text) => {
+            *text =
+                pillion_edge::secrets::expand(text, key).map_err(|why| source.error(key, why))?;
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                resolve(source, &format!("{key}[{index}]"), item)?;
+            }
+        }
+        Value::Object(entries) => {
+            for (name, entry) in entries {
+                resolve(source, &format!("{key}.{name}"), entry)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A key with nothing after it reads as null in YAML.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}

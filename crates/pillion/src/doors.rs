@@ -1,0 +1,19 @@
+//! The doors that a node serves on its port.
+
+use pillion_edge::auth::Auth;
+use pillion_edge::server::Routes;
+
+use crate::Node;
+
+pub fn routes(node: &Node, auth: &Auth) -> Routes {
+    let mut routes = Routes::default();
+    let http = pillion_http::Door {
+        bus: node.bus.clone(),
+        journal: node.journal.clone(),
+        auth: auth.clone(),
+        bridges: node.bridges.clone(),
+        metrics: node.metrics.clone(),
+    };
+    http.mount(&mut routes);
+    routes
+}

@@ -1,0 +1,8 @@
+//! The `pillion` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    pillion::cli::main()
+}

@@ -1,0 +1,74 @@
+//! A live node leaves its address in its data folder, for commands to find.
+//!
+//! The address counts only while its node holds `node.lock`. One that a killed node left behind may
+//! by now be another program's port, which must not be sent the admin token.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio_util::task::AbortOnDropHandle;
+
+const ADDRESS: &str = "node.json";
+const LOCK: &str = "node.lock";
+
+/// How often a node asks whether the folder's first node has gone.
+const RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Serialize, Deserialize)]
+pub struct Advert {
+    pub url: String,
+    pub local_url: String,
+    pub pid: u32,
+}
+
+impl Advert {
+    /// The address of the live node of `data`, if there is one.
+    pub fn find(data: &Path) -> Option<Self> {
+        let held = File::open(data.join(LOCK)).ok()?.try_lock_shared();
+        let Err(TryLockError::WouldBlock) = held else { return None };
+        serde_json::from_slice(&fs::read(data.join(ADDRESS)).ok()?).ok()
+    }
+
+    /// Leaves this address in `data` until the handle is dropped. While another node's is there, it
+    /// waits for that node to go.
+    pub fn post(self, data: PathBuf) -> AbortOnDropHandle<()> {
+        let mut posted = self.try_post(&data);
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Ok(None) = posted {
+                tokio::time::sleep(RETRY).await;
+                posted = self.try_post(&data);
+            }
+            match posted {
+                Ok(_held) => std::future::pending().await,
+                Err(error) => tracing::warn!("cannot leave the address in {data:?}: {error}"),
+            }
+        }))
+    }
+
+    fn try_post(&self, data: &Path) -> io::Result<Option<Posted>> {
+        let lock = File::create(data.join(LOCK))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
+        let posted = Posted { address: data.join(ADDRESS), _lock: lock };
+        let mut draft = tempfile::NamedTempFile::new_in(data)?;
+        serde_json::to_writer(&mut draft, self)?;
+        draft.persist(&posted.address)?;
+        Ok(Some(posted))
+    }
+}
+
+struct Posted {
+    address: PathBuf,
+    _lock: File,
+}
+
+impl Drop for Posted {
+    fn drop(&mut self) {
+        fs::remove_file(&self.address).ok();
+    }
+}

@@ -1,0 +1,189 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pillion_bus::bridge::{Bridge, ConfigError, Registry, Runner, Spec};
+use pillion_bus::middleware::Middleware;
+use pillion_bus::{Builder, Bus, Extensions};
+use pillion_edge::SetupError;
+use pillion_edge::auth::{Auth, StaticTokens, admin_token};
+use pillion_edge::server::{Server, Tls};
+use pillion_http::Metrics;
+use pillion_journal::Journal;
+
+use super::{JOURNAL_FILE, Node, NodeError, Port, advert};
+use crate::{Config, bridges, doors};
+
+/// What a [`Node`] needs beyond its [`Config`].
+#[must_use]
+pub struct NodeBuilder {
+    config: Config,
+    registry: Registry,
+    bus: Builder,
+    data: Option<PathBuf>,
+    listen: Option<SocketAddr>,
+    no_auth: bool,
+    advertise: bool,
+    drain_timeout: Duration,
+}
+
+impl NodeBuilder {
+    pub(super) fn new(config: Config) -> Self {
+        Self {
+            config,
+            registry: bridges::built_in(),
+            bus: Bus::builder(),
+            data: None,
+            listen: None,
+            no_auth: false,
+            advertise: true,
+            drain_timeout: Duration::from_secs(25),
+        }
+    }
+
+    /// Keeps the record and the admin token in the folder `data`.
+    pub fn data(self, data: impl Into<PathBuf>) -> Self {
+        Self { data: Some(data.into()), ..self }
+    }
+
+    /// Serves the doors on `address`, to the data folder's tokens and those of `PILLION_TOKENS`.
+    pub fn listen(self, address: SocketAddr) -> Self {
+        Self { listen: Some(address), ..self }
+    }
+
+    /// Takes every program on this machine for an admin. It is refused off loopback.
+    pub fn no_auth(self, no_auth: bool) -> Self {
+        Self { no_auth, ..self }
+    }
+
+    /// How long a shutdown waits for accepted runs. The default is 25 s.
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
+        Self { drain_timeout, ..self }
+    }
+
+    /// Adds a bridge type that the config may use. See [`Registry::register`].
+    pub fn bridge_type<B: Bridge>(
+        mut self,
+        kind: &str,
+        factory: impl Fn(&Spec) -> Result<B, ConfigError> + Send + Sync + 'static,
+    ) -> Self {
+        self.registry.register(kind, factory);
+        self
+    }
+
+    /// Wraps every handler of the node. The first one added is the outermost.
+    pub fn middleware(self, middleware: impl Middleware) -> Self {
+        Self { bus: self.bus.middleware(middleware), ..self }
+    }
+
+    /// Keeps the node's address out of the data folder: it lives for one command, and is no one
+    /// else's to use.
+    pub(crate) fn private(self) -> Self {
+        Self { advertise: false, ..self }
+    }
+
+    /// Checks every setting, and only then starts the node. When this returns, its targets can be
+    /// called. If it fails, nothing is left running.
+    pub async fn start(self) -> Result<Node, NodeError> {
+        let wrong = |error: SetupError| NodeError::Config(error.to_string());
+        let bridges = self.config.build_bridges(&self.registry)?;
+        let tls = self.config.tls.as_ref().map(|tls| Tls::from_files(&tls.cert, &tls.key));
+        let tls = tls.transpose().map_err(wrong)?;
+        let tokens = std::env::var("PILLION_TOKENS").unwrap_or_default();
+        let mut tokens = StaticTokens::parse(&tokens).map_err(wrong)?;
+        if let Some(address) = self.listen
+            && self.no_auth
+            && !address.ip().to_canonical().is_loopback()
+        {
+            let why = format!("--no-auth is accepted on loopback only, and not on {address}");
+            return Err(NodeError::Config(why));
+        }
+
+        let Self { config, bus, data, listen, no_auth, advertise, drain_timeout, .. } = self;
+        let journal = match &data {
+            Some(data) => {
+                tokens = tokens.with_admin(&admin_token(data).map_err(cannot_start)?);
+                Journal::open(data.join(JOURNAL_FILE)).await?
+            }
+            None => Journal::in_memory().await?,
+        };
+        let auth = match no_auth {
+            true => Auth::disabled(&config.project, journal.clone()),
+            false => Auth::new(&config.project, tokens, journal.clone()).await?,
+        };
+        let servers = bind(listen, tls, &auth).map_err(cannot_start)?;
+        let metrics = Arc::new(Metrics::default());
+        let bus = connect(bus.observer(metrics.clone()), &config, &journal).await?;
+        let mut node = Node {
+            config,
+            bus,
+            journal,
+            bridges: Runner::default(),
+            metrics,
+            drain_timeout,
+            ports: Vec::new(),
+            advert: None,
+        };
+
+        let mut extensions = Extensions::new();
+        extensions.insert(node.journal.clone());
+        if let Err(error) = node.bridges.start(&node.bus, bridges, extensions).await {
+            node.shutdown().await?;
+            return Err(NodeError::Start(error.message));
+        }
+        for (server, tls) in servers {
+            let address = server.address();
+            let serving = server.serve(doors::routes(&node, &auth));
+            node.ports.push(Port { address, tls, serving });
+        }
+        if let (Some(data), Some(url), Some(local_url)) = (data, node.url(), node.local_url())
+            && advertise
+        {
+            let advert = advert::Advert { url, local_url, pid: std::process::id() };
+            node.advert = Some(advert.post(data));
+        }
+        Ok(node)
+    }
+}
+
+/// The node's port, and whether it has TLS. If it has, a second one on loopback serves this
+/// machine's `pillion` commands, since the certificate rarely names the machine as they see it.
+fn bind(
+    listen: Option<SocketAddr>,
+    tls: Option<Tls>,
+    auth: &Auth,
+) -> Result<Vec<(Server, bool)>, SetupError> {
+    let Some(address) = listen else { return Ok(Vec::new()) };
+    let secure = tls.is_some();
+    let mut servers = vec![(Server::bind(address, auth.clone(), tls)?, secure)];
+    if secure {
+        servers.push((Server::bind((Ipv4Addr::LOCALHOST, 0).into(), auth.clone(), None)?, false));
+    }
+    Ok(servers)
+}
+
+async fn connect(mut bus: Builder, config: &Config, journal: &Journal) -> Result<Bus, NodeError> {
+    if let Some(agent) = &config.agent {
+        bus = bus.agent_id(agent.text().clone());
+    }
+    if config.record {
+        bus = bus.recorder(journal.recorder(&config.project));
+    }
+    let bus = config.expose.iter().cloned().fold(bus, Builder::expose);
+    let bus = match &config.nats {
+        Some(url) => bus.nats(url).await.map_err(|error| match error.code {
+            pillion_wire::Code::InvalidRequest => NodeError::Config(error.message),
+            _ => NodeError::Start(error.message),
+        })?,
+        None => bus.memory(),
+    };
+    Ok(match &config.tenant {
+        Some(tenant) => bus.for_tenant(tenant.clone()),
+        None => bus,
+    })
+}
+
+fn cannot_start(error: SetupError) -> NodeError {
+    NodeError::Start(error.to_string())
+}

@@ -1,0 +1,6 @@
+//! The `pillion` command, run as users run it.
+
+mod commands;
+mod config;
+mod serve;
+mod support;

@@ -1,0 +1,85 @@
+use std::fs;
+
+use nix::sys::signal::Signal;
+
+use crate::support::{Folder, PILLION};
+
+#[test]
+fn sigterm_flushes_the_record_and_exits_zero() {
+    let folder = Folder::shop();
+    let node = folder.serve();
+    folder.ok(&["invoke", "shop.echo", r#"{"text": "kept"}"#]);
+    node.stop();
+
+    assert!(!folder.path(".pillion/node.json").exists());
+    assert!(folder.ok(&["runs", "show", "last"]).contains("kept"));
+}
+
+#[test]
+fn the_address_of_a_killed_node_is_not_used() {
+    let folder = Folder::shop();
+    let node = folder.serve();
+    node.signal(Signal::SIGKILL);
+    node.wait();
+
+    assert!(folder.path(".pillion/node.json").exists());
+    assert_eq!(folder.ok(&["invoke", "echo", "7"]), "7\n");
+}
+
+#[test]
+fn the_admin_token_goes_only_to_its_own_node() {
+    let (ours, theirs) = (Folder::shop(), Folder::shop());
+    let _ours = ours.serve();
+    // The other node would accept our token, if it were sent.
+    let token = ours.read(".pillion/admin.token");
+    let _theirs = theirs.serve_with(&[("PILLION_TOKENS", &format!("{}:x:admin:*", token.trim()))]);
+
+    ours.ok(&["targets", "--url", &ours.url()]);
+    assert!(ours.fails(1, &["targets", "--url", &theirs.url()]).contains("--token"));
+}
+
+#[test]
+fn a_missing_server_is_named_and_the_rest_works() {
+    let gone = "{name: gone, type: mcp_tool, config: {command: no-such-mcp-server}}";
+    let folder = Folder::with_config(&format!("bridges: [{gone}, {{name: echo, type: echo}}]"));
+    let _node = folder.serve();
+
+    assert_eq!(folder.ok(&["invoke", "echo", "7"]), "7\n");
+    let bridge = &folder.json(&["targets"])["bridges"][0];
+    assert_ne!(bridge["health"], "healthy");
+    assert!(bridge["last_error"].as_str().unwrap().contains("no-such-mcp-server"), "{bridge}");
+}
+
+#[test]
+fn a_port_in_use_is_an_error_that_names_it() {
+    let folder = Folder::empty();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    assert!(folder.fails(1, &["serve", "--listen", &address]).contains(&address));
+}
+
+#[test]
+fn a_resolved_secret_reaches_neither_log_nor_store() {
+    const SECRET: &str = "correct-horse-battery";
+    let folder = Folder::with_config(&format!(
+        "bridges:
+  - name: loud
+    type: mcp_tool
+    config:
+      command: sh
+      args: [-c, 'echo key $KEY >&2; echo key $KEY; exec \"$0\" sample-mcp', {PILLION:?}]
+      env: {{KEY: '{{{{secret:KEY}}}}'}}"
+    ));
+    let node = folder.serve_with(&[("KEY", SECRET), ("PILLION_LOG", "pillion=trace")]);
+    let reply = folder.json(&["invoke", "loud.echo", &format!(r#"{{"text": "a {SECRET}"}}"#)]);
+    assert_eq!(reply["text"], format!("a {SECRET}"), "callers get payloads untouched");
+    node.stop();
+
+    let log = folder.read("serve.err");
+    assert!(log.contains("key <redacted") && !log.contains(SECRET), "{log}");
+    assert!(folder.ok(&["runs", "show", "last"]).contains("a <redacted"));
+    for file in fs::read_dir(folder.path(".pillion")).unwrap() {
+        let name = format!(".pillion/{}", file.unwrap().file_name().display());
+        assert!(!folder.read(&name).contains(SECRET), "{name} holds the secret");
+    }
+}
