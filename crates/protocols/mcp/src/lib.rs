@@ -16,10 +16,8 @@ pub mod sample;
 mod bridge;
 mod client;
 mod lines;
-#[expect(dead_code, reason = "the HTTP door uses the rest")]
 mod protocol;
 mod result;
-#[expect(dead_code, reason = "the HTTP door uses the rest")]
 mod server;
 
 pub use bridge::McpTool;
@@ -31,5 +29,5 @@ pub const MAX_MESSAGE: usize = 32 << 20;
 /// The start of a peer's text, fit for a message or a log. Secrets go first, so that none is cut
 /// in half and missed.
 fn excerpt(text: &str) -> String {
-    pillion_journal::secrets::scrub(text).chars().take(500).collect()
+    pillion_journal::redact::text(text).chars().take(500).collect()
 }

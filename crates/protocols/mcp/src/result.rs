@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use pillion_journal::secrets::scrub;
+use pillion_edge::secrets::scrubbed;
 use pillion_wire::{Code, Error, Payload};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -54,7 +54,7 @@ pub fn from_bus(
     from: Origin,
     stateless: bool,
 ) -> Result<Payload, Fault> {
-    let (payload, is_error, from) = match end {
+    let (payload, is_error, from) = match end.map_err(scrubbed) {
         Ok(payload) => (payload, false, from),
         Err(mut error) => {
             let mut cause = error.cause.take().filter(|_| from == Origin::Mcp).unwrap_or_default();
@@ -63,10 +63,8 @@ pub fn from_bus(
             }
             match (cause.remove("result"), &error.code) {
                 (Some(result), _) => (result.into(), true, Origin::Mcp),
-                (None, Code::InvalidRequest) => {
-                    (json!(scrub(&error.message)).into(), true, Origin::Tool)
-                }
-                (None, _) => (json!(scrub(&error.to_string())).into(), true, Origin::Tool),
+                (None, Code::InvalidRequest) => (json!(error.message).into(), true, Origin::Tool),
+                (None, _) => (json!(error.to_string()).into(), true, Origin::Tool),
             }
         }
     };

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use pillion_bus::Registration;
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
-use pillion_journal::secrets::scrub;
+use pillion_edge::secrets::scrubbed;
 use pillion_wire::{Code, Error};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -85,7 +85,7 @@ impl McpTool {
                     Ok(()) => None,
                     Err(error) => return error,
                 },
-                Ok(Err(error)) => Some(cleaned(error).message),
+                Ok(Err(error)) => Some(scrubbed(error).message),
                 Err(late) => Some(late.to_string()),
             };
             if let Some(why) = why {
@@ -98,7 +98,7 @@ impl McpTool {
 
 impl Bridge for McpTool {
     async fn start(&mut self, context: &Context) -> Result<(), Error> {
-        let mut client = Client::open(&self.settings.server).map_err(cleaned)?;
+        let mut client = Client::open(&self.settings.server).map_err(scrubbed)?;
         let limit = self.settings.start_timeout;
         let greeted = timeout(limit, async {
             client.greet(&self.settings.server).await?;
@@ -120,7 +120,7 @@ impl Bridge for McpTool {
                     error.code = Code::AgentUnavailable;
                 }
                 error.retryable = error.code != Code::AuthFailure;
-                Err(cleaned(error))
+                Err(scrubbed(error))
             }
         }
     }
@@ -128,7 +128,7 @@ impl Bridge for McpTool {
     async fn run(&mut self, context: &Context) -> Result<(), Error> {
         let client = self.client.clone().expect("`run` follows a `start` that succeeded");
         tokio::select! {
-            error = client.watch() => Err(cleaned(error)),
+            error = client.watch() => Err(scrubbed(error)),
             error = self.follow_changes(&client, context) => Err(error),
         }
     }
@@ -139,19 +139,4 @@ impl Bridge for McpTool {
             client.close().await;
         }
     }
-}
-
-/// A server may quote our token, or its own, in any part of an error.
-fn cleaned(mut error: Error) -> Error {
-    fn clean(value: &mut Value) {
-        match value {
-            Value::String(text) => *text = scrub(text).into(),
-            Value::Array(items) => items.iter_mut().for_each(clean),
-            Value::Object(fields) => fields.values_mut().for_each(clean),
-            _ => {}
-        }
-    }
-    error.message = scrub(&error.message).into();
-    error.cause.iter_mut().flat_map(|cause| cause.values_mut()).for_each(clean);
-    error
 }

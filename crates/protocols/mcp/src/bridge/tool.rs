@@ -5,10 +5,10 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName};
 use jsonschema::Validator;
 use pillion_bus::{Call, Target};
+use pillion_edge::secrets::scrubbed;
 use pillion_wire::{Error, Name, Payload, alias};
 use serde_json::{Map, Value, json};
 
-use super::cleaned;
 use super::config::Settings;
 use crate::client::{Client, ToolCall};
 use crate::protocol::{self, Meta};
@@ -82,8 +82,8 @@ impl Tool {
         let progress = |params| async move { drop(call.delta(progress_delta(&params)).await) };
         let used = ToolCall { name: &self.name, arguments, context, headers };
         match self.client.call(used, progress).await {
-            Ok(result) => result::to_bus(&result, self.lift_text).map_err(cleaned),
-            Err(error) => Err(cleaned(error.with_cause("source", "server"))),
+            Ok(result) => result::to_bus(&result, self.lift_text).map_err(scrubbed),
+            Err(error) => Err(scrubbed(error.with_cause("source", "server"))),
         }
     }
 

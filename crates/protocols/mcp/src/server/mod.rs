@@ -1,6 +1,7 @@
 //! The bus as an MCP server, whatever carries the messages.
 
 mod catalog;
+mod http;
 mod running;
 mod stdio;
 

@@ -4,5 +4,6 @@ mod bridge_config;
 mod bridge_http;
 mod bridge_stdio;
 mod children;
+mod door;
 mod pipes;
 mod support;
