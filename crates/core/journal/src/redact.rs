@@ -115,7 +115,7 @@ static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
     let values =
         r"pillion_|gh[pousr]_|github_pat_|A[KS]IA|xox[baprs]-|sk-[\w-]{20}|AIza|PRIVATE KEY|eyJ";
     let url = r":\\*/\\*/[\w.%+-]*:";
-    pattern(&format!(r#"{values}|{url}|(?i:bearer |(?:{NAMES})\\*["']?\s*[:=\\])|\\u00[2-7]"#))
+    pattern(&format!(r#"{values}|{url}|(?i:bearer |(?:{NAMES}) *\\*["']?\s*[:=\\])|\\u00[2-7]"#))
 });
 
 fn suspect(json: &str) -> bool {

@@ -210,15 +210,21 @@ mod tests {
         assert_eq!((run.status, run.gaps, run.ended_at), (RunStatus::Running, false, None));
     }
 
-    /// There are enough events here for the index to be saved as they arrive.
+    /// There are enough events here for the index to be saved between sending and resending.
     #[tokio::test]
     async fn silent_run_goes_idle_and_wakes() {
         let journal = Journal::in_memory().await.unwrap();
-        for round in 1..=3 {
+        let mut sent = Vec::new();
+        for round in 1..=5 {
             let source = Source { id: "bot".into(), integration: "py".into(), ..Source::default() };
             let mut events: Vec<_> = (0..40).map(|_| Event::new(source.clone(), "note")).collect();
             events.iter_mut().for_each(|event| event.context.run = "r".into());
-            journal.ingest(events, &Scope::All).await.unwrap();
+            sent.push(events);
+            let mut accepted = 0;
+            for batch in sent.clone() {
+                accepted += journal.ingest(batch, &Scope::All).await.unwrap().accepted;
+            }
+            assert_eq!(accepted, 40);
             assert_eq!(after(&journal, IDLE_AFTER / 2).await.run.status, RunStatus::Running);
             let RunDetail { run, events, .. } = after(&journal, IDLE_AFTER).await;
             assert_eq!((run.status, run.gaps, events.len()), (RunStatus::Idle, false, round * 40));

@@ -131,7 +131,9 @@ fn serve(mut database: Database, queue: &mpsc::Receiver<Job>) {
                     let own = stored.as_mut().map(|all| all.take(count).collect());
                     let _ = reply.send(own.map_err(|error| error.clone()));
                 }
-                database.tidy();
+                if stored.is_ok() {
+                    database.tidy();
+                }
             }
             Some(Job::Run(work)) => work(&mut database),
             Some(Job::Close(reply)) => break Some(reply),

@@ -73,6 +73,7 @@ fn secrets_under_telling_names_go() {
         "Set-Cookie",
         "accessToken",
         "db.password",
+        "Client Secret ",
     ];
     for name in names {
         for value in [json!("Zq9"), json!({"user": ["Zq9"]})] {

@@ -15,10 +15,12 @@ use std::ops::RangeInclusive;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::sieve::Sieve;
 use crate::error::Result;
 use crate::record::Record;
 
-/// The tail is saved when it has this many records, or this many bytes of them.
+/// The tail is saved when it has this many records, or this many bytes of them. A save rewrites
+/// much of the index, so both limits grow with the log, up to four times.
 const TAIL_RECORDS: i64 = if cfg!(test) { 50 } else { 65_536 };
 const TAIL_BYTES: usize = 64 << 20;
 
@@ -96,6 +98,8 @@ pub(super) struct Index {
     keys: BTreeSet<(i64, i64)>,
     /// By term, period and block.
     postings: BTreeMap<[i64; 3], Posting>,
+    /// Knows every key, saved or not.
+    sieve: Option<Sieve>,
 }
 
 /// The statement that [`Index::find`] needs, which a batch prepares once.
@@ -132,9 +136,9 @@ impl Index {
         self.last = seq;
         self.bytes += size;
         let labels = record.labels();
-        self.keys.insert((*Key::Event.exact(labels.id, labels.source).start(), seq));
+        self.add_key(*Key::Event.exact(labels.id, labels.source).start(), seq);
         if opens_run {
-            self.keys.insert((*Key::Run.exact(labels.run, labels.project).start(), seq));
+            self.add_key(*Key::Run.exact(labels.run, labels.project).start(), seq);
         }
         let optional = |label: Label, value: &str| (!value.is_empty()).then(|| label.term(value));
         let shared = [
@@ -157,8 +161,33 @@ impl Index {
         });
     }
 
+    /// The last record and the size of the tail.
+    pub fn extent(&self) -> (i64, usize) {
+        (self.last, self.bytes)
+    }
+
+    /// Forgets the records of a failed transaction. Reading the tail again instead would hold up
+    /// callers for as long as the store keeps failing.
+    pub fn rewind(&mut self, extent: (i64, usize)) {
+        (self.last, self.bytes) = extent;
+        let next = self.next_seq();
+        self.keys.retain(|(_, seq)| *seq < next);
+        self.postings.retain(|[.., block], posting| {
+            if *block == next / BLOCK {
+                posting.members &= !(-1 << (next % BLOCK));
+            }
+            *block <= next / BLOCK && posting.members != 0
+        });
+    }
+
+    fn add_key(&mut self, hash: i64, seq: i64) {
+        self.keys.insert((hash, seq));
+        self.sieve.iter_mut().for_each(|sieve| sieve.add(hash));
+    }
+
     pub fn is_full(&self) -> bool {
-        self.last - self.saved >= TAIL_RECORDS || self.bytes >= TAIL_BYTES
+        let scale = (1 + self.saved / (4 * TAIL_RECORDS)).min(4);
+        self.last - self.saved >= TAIL_RECORDS * scale || self.bytes >= TAIL_BYTES * scale as usize
     }
 
     pub fn save(&mut self, db: &Connection) -> Result<()> {
@@ -174,7 +203,12 @@ impl Index {
             insert.execute([term, period, block, members, earliest, latest])?;
         }
         db.execute("UPDATE cursors SET seq = ? WHERE name = 'index'", [self.last])?;
-        *self = Self { saved: self.last, last: self.last, ..Self::default() };
+        let records = self.last as usize;
+        let mut sieve = self.sieve.take().filter(|sieve| sieve.suits(records));
+        if sieve.is_none() && self.is_full() {
+            sieve = Sieve::build(db, records)?;
+        }
+        *self = Self { saved: self.last, last: self.last, sieve, ..Self::default() };
         Ok(())
     }
 
@@ -185,6 +219,9 @@ impl Index {
         hashes: RangeInclusive<i64>,
     ) -> Result<Vec<i64>> {
         let (first, last) = hashes.into_inner();
+        if first == last && self.sieve.as_ref().is_some_and(|sieve| !sieve.may_hold(first)) {
+            return Ok(Vec::new());
+        }
         let saved = keys.query_map([first, last], |row| row.get(0))?;
         let tail = self.keys.range((first, 0)..).take_while(|key| key.0 <= last);
         Ok(saved.chain(tail.map(|key| Ok(key.1))).collect::<rusqlite::Result<_>>()?)

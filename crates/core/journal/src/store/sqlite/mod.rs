@@ -4,6 +4,7 @@ mod index;
 mod open;
 mod runs;
 mod search;
+mod sieve;
 mod tokens;
 
 use std::path::Path;
@@ -102,14 +103,16 @@ impl Database {
     ) -> Result<T> {
         let Self { db, index, .. } = self;
         db.prepare_cached(begin)?.execute([])?;
-        let done = index.catch_up(db).and_then(|()| work(db, index)).and_then(|value| {
+        let caught_up = index.catch_up(db);
+        let before = index.extent();
+        let done = caught_up.and_then(|()| work(db, index)).and_then(|value| {
             db.prepare_cached("COMMIT")?.execute([])?;
             Ok(value)
         });
         if done.is_err() {
             // SQLite has already rolled back after some failures.
             let _ = db.execute_batch("ROLLBACK");
-            *index = Index::default();
+            index.rewind(before);
         }
         done
     }
