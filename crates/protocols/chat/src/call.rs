@@ -130,6 +130,22 @@ impl Dialect {
         Ok(target)
     }
 
+    /// Refuses a call to `target`, which speaks this dialect, if `api` is of the other.
+    pub(crate) fn accept(self, api: Api, target: &str) -> Result<(), Error> {
+        if api.dialect() == self {
+            return Ok(());
+        }
+        let (dialect, paths) = match self {
+            Self::OpenAi => ("OpenAI", "/v1/chat/completions or /v1/responses"),
+            Self::Anthropic => ("Anthropic", "/v1/messages"),
+        };
+        Err(Error::invalid(format!(
+            "{target} speaks the {dialect} dialect: call it at {paths}, not /v1/{}. \
+             Pillion does not translate between providers",
+            api.path()
+        )))
+    }
+
     /// The API of a plain call.
     pub fn usual_api(self) -> Api {
         match self {

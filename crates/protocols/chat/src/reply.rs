@@ -9,6 +9,7 @@
 //!   what is text can still be redacted.
 //!
 //! A stream that is cut, malformed or reports an error ends in an error frame, after all its bytes.
+//! Its `cause.whole` is true if the provider ended the body properly, and a door then does so too.
 
 use std::borrow::Cow;
 
@@ -180,6 +181,7 @@ impl Head {
     }
 }
 
+pub(crate) const WHOLE: &str = "whole";
 const HEAD: &str = "chat.head";
 const JSON: &str = "application/json";
 

@@ -89,6 +89,10 @@ impl Fold for Stream {
         self.done || (!self.choices.is_empty() && self.choices.values().all(finished))
     }
 
+    fn is_over(&self) -> bool {
+        self.done
+    }
+
     fn into_body(self: Box<Self>) -> Value {
         let Self { mut body, choices, .. } = *self;
         let choices = choices.into_iter().map(|(index, choice)| {

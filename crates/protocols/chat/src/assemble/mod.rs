@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::call::Api;
 use crate::reply::Head;
 use crate::{BODY_LIMIT, encoding};
-use events::Events;
+pub(crate) use events::Events;
 
 /// What a model said, in no dialect. Of several choices, this is the first.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,8 +61,7 @@ pub struct Usage {
 }
 
 impl Completion {
-    /// Reads a reply that was not streamed. The assistant's turns in a request have the same shape
-    /// as a reply's, so [`Self::from_turn`] reads those.
+    /// Reads a reply that was not streamed.
     pub fn from_body(api: Api, body: Value) -> Self {
         let read = match api {
             Api::Chat => chat::read(&body),
@@ -143,6 +142,11 @@ impl Assembler {
         text
     }
 
+    /// Whether a stream's closing event has come.
+    pub fn is_over(&self) -> bool {
+        matches!(&self.form, Form::Stream(_, fold) if fold.is_over())
+    }
+
     /// Ends the reply.
     pub fn finish(mut self) -> Completion {
         if let Form::Stream(..) = self.form {
@@ -170,19 +174,25 @@ impl Assembler {
 }
 
 /// The state of one API's stream.
-trait Fold: Send {
+pub(crate) trait Fold: Send {
     /// Takes an event, and adds to `text` what it says to the user.
     fn take(&mut self, event: Value, text: &mut String);
 
     /// Takes `[DONE]`.
     fn done(&mut self) {}
 
+    /// Whether the reply is whole, were the stream to end here.
     fn is_complete(&self) -> bool;
+
+    /// Whether the event has come after which a client stops reading.
+    fn is_over(&self) -> bool {
+        self.is_complete()
+    }
 
     fn into_body(self: Box<Self>) -> Value;
 }
 
-fn new_fold(api: Api) -> Box<dyn Fold> {
+pub(crate) fn new_fold(api: Api) -> Box<dyn Fold> {
     match api {
         Api::Chat => Box::new(chat::Stream::default()),
         Api::Responses => Box::new(responses::Stream::default()),
@@ -249,12 +259,12 @@ pub fn content_text(content: &Value) -> String {
     }
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub(crate) fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
 /// A string as it stands, and any other value as JSON.
-fn string(value: &Value) -> String {
+pub(crate) fn string(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),

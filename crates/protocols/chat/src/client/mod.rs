@@ -14,8 +14,8 @@ mod prompt;
 use std::collections::HashMap;
 
 use pillion_bus::{Bus, Frames, Kind};
-use pillion_wire::Error;
-pub use prompt::{Message, Prompt, Tool, tool_alias};
+use pillion_wire::{Error, alias};
+pub use prompt::{Message, Prompt, Tool};
 
 use crate::assemble::{Assembler, Completion};
 use crate::call::{Api, Dialect, ModelCall};
@@ -53,7 +53,8 @@ impl Model {
         let dialect = target.as_deref().and_then(Dialect::of).unwrap_or(Dialect::OpenAi);
         let api = dialect.usual_api();
         let call = ModelCall::new(api, prompt.to_body(dialect, &self.target, stream));
-        let names = prompt.tools.iter().map(|tool| (tool_alias(&tool.name), tool.name.clone()));
+        let names =
+            prompt.tools.iter().map(|tool| (alias(&tool.name).into_owned(), tool.name.clone()));
         Ok(Answer {
             frames: self.bus.stream(&self.target, call).await?,
             api,

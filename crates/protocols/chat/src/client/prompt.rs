@@ -1,7 +1,7 @@
 //! A request in no dialect, and how each dialect writes it.
 
+use pillion_wire::alias;
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::assemble::{Completion, ToolCall};
 use crate::call::Dialect;
@@ -47,25 +47,12 @@ pub enum Message {
 /// A tool on offer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tool {
-    /// Any name. The model sees its [`tool_alias`], and its calls come back under this one.
+    /// Any name. The model sees its [`alias`], and its calls come back under this one.
     pub name: String,
     /// What it does.
     pub description: String,
     /// A JSON Schema of its arguments.
     pub parameters: Value,
-}
-
-/// The name under which a model sees a tool. Providers take up to 64 letters, digits, `_` and `-`.
-/// Any other name is made to fit and given a hash of itself, so that it is the same in every
-/// request and meets no other.
-pub fn tool_alias(name: &str) -> String {
-    let fits = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    if (1..=64).contains(&name.len()) && name.chars().all(fits) {
-        return name.into();
-    }
-    let stem: String = name.chars().take(55).map(|c| if fits(c) { c } else { '_' }).collect();
-    let digest = Sha256::digest(name);
-    format!("{stem}_{:08x}", u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]))
 }
 
 impl From<&Completion> for Message {
@@ -132,7 +119,7 @@ impl Prompt {
 
 impl Tool {
     fn to_json(&self, schema_key: &str) -> Value {
-        let name = tool_alias(&self.name);
+        let name = alias(&self.name);
         json!({"name": name, "description": self.description, schema_key: self.parameters})
     }
 }
@@ -145,7 +132,7 @@ fn openai_message(message: &Message) -> Value {
         }
         Message::Assistant { text, tool_calls } => {
             let calls = tool_calls.iter().map(|ToolCall { id, name, arguments }| {
-                let function = json!({"name": tool_alias(name), "arguments": arguments});
+                let function = json!({"name": alias(name), "arguments": arguments});
                 json!({"id": id, "type": "function", "function": function})
             });
             let text = Some(text).filter(|text| !text.is_empty());
@@ -171,7 +158,7 @@ fn anthropic_blocks(message: &Message) -> Vec<Value> {
     let calls = calls.iter().map(|ToolCall { id, name, arguments }| {
         // Only an object is taken, also where the model itself wrote something else.
         let input: Map<String, Value> = serde_json::from_str(arguments).unwrap_or_default();
-        json!({"type": "tool_use", "id": id, "name": tool_alias(name), "input": input})
+        json!({"type": "tool_use", "id": id, "name": alias(name), "input": input})
     });
     text.into_iter().chain(calls).collect()
 }

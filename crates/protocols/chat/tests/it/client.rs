@@ -1,7 +1,7 @@
 use http::StatusCode;
 use pillion_bus::{Bus, Call, Registration};
 use pillion_chat::call::{Api, Dialect, ModelCall};
-use pillion_chat::client::{Message, Model, Prompt, Tool, tool_alias};
+use pillion_chat::client::{Message, Model, Prompt, Tool};
 use pillion_chat::reply::{Head, Transcript, respond, send_bytes, send_head};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -33,8 +33,8 @@ async fn model(
 async fn a_tool_round_trip_works_in_both_dialects() {
     for dialect in [Dialect::OpenAi, Dialect::Anthropic] {
         let bus = Bus::memory();
-        let alias = tool_alias("math.add");
-        let body = sse(&events(dialect.usual_api())).replace("add", &alias);
+        let alias = "math__add";
+        let body = sse(&events(dialect.usual_api())).replace("add", alias);
         let (_served, mut asked) = model(&bus, dialect, body.into()).await;
         let mut prompt = Prompt::user("1?");
         let parameters = json!({"type": "object"});
@@ -96,13 +96,4 @@ async fn any_bytes_survive_the_wire_form() {
         assert_eq!(transcript.body(), body);
         assert_eq!((transcript.head, transcript.api), (Some(head), Some(Api::Chat)));
     }
-}
-
-#[test]
-fn aliases_fit_and_differ() {
-    let long = "x".repeat(70);
-    let names = ["mail_search", "mail.search", "mail/search", "", &long, &(long.clone() + "y")];
-    let aliases: std::collections::BTreeSet<_> = names.map(tool_alias).into();
-    assert_eq!(aliases.len(), names.len());
-    assert!(aliases.contains("mail_search") && aliases.iter().all(|alias| alias.len() <= 64));
 }

@@ -1,4 +1,8 @@
 //! Models on the bus, through the crate's public API.
 
 mod assemble;
+mod backends;
 mod client;
+mod door;
+mod passthrough;
+mod rig;

@@ -1,0 +1,63 @@
+//! The HTTP client of every bridge here: it bounds each wait, and not the whole exchange.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method};
+use pillion_edge::client::{Response, Url, for_url, network_error};
+use pillion_wire::Error;
+use reqwest::Body;
+
+/// The deadline of a call that sets none. A reply may stream for far longer than the bus's default.
+pub const TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// How long a model may be silent. The providers' own clients wait this long.
+pub const PATIENCE: Duration = Duration::from_secs(600);
+
+/// A response whose body is still to come. Dropping it closes the connection.
+pub struct Upstream {
+    pub response: Response,
+    patience: Duration,
+}
+
+impl Upstream {
+    pub async fn send(
+        method: Method,
+        url: Url,
+        headers: HeaderMap,
+        body: impl Into<Body>,
+        patience: Duration,
+    ) -> Result<Self, Error> {
+        let request = for_url(&url)?.request(method, url).headers(headers).body(body);
+        Ok(Self { response: within(patience, request.send()).await?, patience })
+    }
+
+    /// The next bytes of the body. Cancelling this future loses none.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        within(self.patience, self.response.chunk()).await
+    }
+}
+
+/// `path` below `base`, with the queries of both.
+pub fn join(base: &Url, path: &str, query: Option<&str>) -> Url {
+    let mut url = base.clone();
+    if !path.is_empty() {
+        url.set_path(&[base.path().trim_end_matches('/'), path].join("/"));
+    }
+    match (base.query(), query) {
+        (Some(ours), Some(theirs)) => url.set_query(Some(&[ours, theirs].join("&"))),
+        (None, Some(_)) => url.set_query(query),
+        (_, None) => {}
+    }
+    url
+}
+
+async fn within<T>(
+    patience: Duration,
+    wait: impl Future<Output = reqwest::Result<T>>,
+) -> Result<T, Error> {
+    match tokio::time::timeout(patience, wait).await {
+        Ok(result) => result.map_err(|error| network_error(&error)),
+        Err(_) => Err(Error::timeout(format!("the server sent nothing for {patience:?}"))),
+    }
+}

@@ -1,0 +1,88 @@
+use std::sync::Arc;
+
+use http::Method;
+use pillion_bus::Registration;
+use pillion_chat::bridge::passthrough;
+use pillion_chat::call::Api;
+use pillion_chat::door::{Door, Passthrough};
+use pillion_edge::client::parse_url;
+use serde_json::json;
+
+use crate::assemble::gzip;
+use crate::door::{Edit, HELLO, JSON};
+use crate::rig::Rig;
+
+async fn start(adjust: fn(Door) -> Door) -> (Rig, Registration) {
+    let rig = Rig::with(json!({}), |door, upstream, routes| {
+        let upstream = parse_url(&format!("{upstream}/base")).unwrap();
+        let door = Passthrough::new(adjust(door), "own".parse().unwrap(), upstream);
+        door.run("run-7".parse().unwrap()).mount(routes, "/r/secret");
+    });
+    let rig = rig.await;
+    let served = passthrough(&rig.bus, "own").await.unwrap();
+    (rig, served)
+}
+
+#[tokio::test]
+async fn a_model_call_is_seen_and_goes_on_unchanged() {
+    let (mut rig, _served) = start(|door| door).await;
+    let body = r#"{"model":"any/model name"}"#;
+    for (path, api) in ["chat/completions", "responses", "v1/messages"].into_iter().zip(Api::ALL) {
+        let request = rig.request(Method::POST, &format!("/r/secret/{path}?key=child-key"));
+        let request = request.bearer_auth("child-key").header("x-own", "1").header("x-run-id", "x");
+        let request = request.header("content-encoding", "gzip").body(gzip(body.as_bytes()));
+        let (sent, asked) = rig.send(request).await;
+        assert_eq!(asked.line(), format!("POST /base/{path}?key=child-key"));
+        assert_eq!(asked.header("authorization"), Some("Bearer child-key"));
+        assert_eq!(asked.header("host"), rig.upstream.strip_prefix("http://"));
+        assert_eq!((asked.header("x-own"), &asked.body), (Some("1"), &gzip(body.as_bytes())));
+        asked.answer(200, JSON, HELLO).await;
+        assert_eq!(sent.await.unwrap().headers()["x-run-id"], "run-7");
+
+        let request = &rig.seen().await.call.request;
+        assert_eq!((request.payload.as_str(), Api::of(request)), (body, Some(api)));
+        assert!(!String::from_utf8(request.encode()).unwrap().contains("child-key"));
+    }
+}
+
+#[tokio::test]
+async fn other_routes_go_straight_through() {
+    let (rig, _served) = start(|door| door).await;
+    for (method, path, body) in [
+        (Method::POST, "embeddings", &b"{}"[..]),
+        (Method::POST, "v1/messages/count_tokens", b"{}"),
+        (Method::POST, "threads/t/messages", b"{}"),
+        (Method::POST, "chat/completions", b"not JSON"),
+        (Method::PUT, "files/a%2Fb", b"\xff\x00"),
+        (Method::GET, "models?limit=1", b""),
+        (Method::DELETE, "responses", b""),
+    ] {
+        let request = rig.request(method.clone(), &format!("/r/secret/{path}")).body(body);
+        let (sent, asked) = rig.send(request).await;
+        assert_eq!((asked.line(), &*asked.body), (&*format!("{method} /base/{path}"), body));
+        assert_eq!(asked.header("transfer-encoding"), None, "{method}");
+        asked.answer(418, "x-own: 1\r\n", b"\xfe").await;
+        let response = sent.await.unwrap();
+        assert!(response.status() == 418 && response.headers()["x-own"] == "1");
+        assert_eq!(response.bytes().await.unwrap()[..], *b"\xfe");
+    }
+    assert!(rig.saw_nothing());
+}
+
+#[tokio::test]
+async fn an_edited_body_replaces_a_compressed_one() {
+    let (rig, _served) = start(|door| door.hook(Arc::new(Edit))).await;
+    let request = rig.request(Method::POST, "/r/secret/responses").body(gzip(b"{}"));
+    let (_sent, asked) = rig.send(request.header("content-encoding", "gzip")).await;
+    assert_eq!((asked.json(), asked.header("content-encoding")), (json!({"hint": 1}), None));
+}
+
+#[tokio::test]
+async fn only_its_own_url_opens_it() {
+    let (rig, _served) = start(|door| door).await;
+    let guess = rig.request(Method::POST, "/r/guess/responses").body("{}");
+    assert_eq!(guess.send().await.unwrap().status(), 401);
+    assert!(rig.bus.invoke("own", json!({})).await.unwrap_err().message.contains("run's URL"));
+    let upgrade = rig.request(Method::GET, "/r/secret/responses").header("upgrade", "WebSocket");
+    assert_eq!(upgrade.send().await.unwrap().status(), 426);
+}
