@@ -2,8 +2,8 @@
 
 pub mod auth;
 pub mod client;
-pub mod process;
 pub mod context;
+pub mod process;
 pub mod secrets;
 pub mod server;
 pub mod sse;

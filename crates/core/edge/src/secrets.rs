@@ -55,7 +55,11 @@ fn expand_from(
             };
             let value = variable(name, default, &env)?;
             let in_header = key.split('.').any(|part| part == "headers") && value.len() >= 16;
-            if in_header || names_secret(name) || follows_secret_label(&out) || is_opaque(&value) {
+            if in_header
+                || names_secret(name, &value)
+                || follows_secret_label(&out, &value)
+                || is_opaque(&value)
+            {
                 register(&value);
             }
             out += &value;
@@ -81,7 +85,7 @@ fn expand_from(
             rest = &rest[next.len_utf8()..];
         }
     }
-    if names_secret(key.rsplit('.').next().unwrap_or(key)) {
+    if names_secret(key.rsplit('.').next().unwrap_or(key), &out) {
         register(&out);
         if let Some((_, credential)) = out.split_once(' ').filter(|(word, _)| is_scheme(word)) {
             register(credential.trim());
@@ -130,16 +134,22 @@ fn file(path: &Path) -> Result<String, SetupError> {
 }
 
 /// Config and environment have short forms, such as `STRIPE_KEY`, that in a payload mean nothing.
-fn names_secret(name: &str) -> bool {
+/// A short value under `_KEY` is more likely a field name, which must stay readable.
+fn names_secret(name: &str, value: &str) -> bool {
     let last_word = name.rsplit_once(['_', '-']).map(|(_, word)| word.to_ascii_lowercase());
-    names_a_secret(name) || matches!(last_word.as_deref(), Some("key" | "pass" | "pat"))
+    names_a_secret(name)
+        || matches!(
+            (last_word.as_deref(), value.len()),
+            (Some("pass" | "pat"), _) | (Some("key"), 8..)
+        )
 }
 
-/// Whether a value that comes after `before` is a credential, as after `Bearer ` or `--token=`.
-fn follows_secret_label(before: &str) -> bool {
+/// Whether a `value` that comes after `before` is a credential, as after `Bearer ` or `--token=`.
+fn follows_secret_label(before: &str, value: &str) -> bool {
     let label = before.trim_end_matches([' ', '=', ':', '"', '\'']);
     let word = label.rsplit(|c: char| !c.is_alphanumeric() && c != '_' && c != '-').next();
-    label.len() < before.len() && word.is_some_and(|word| is_scheme(word) || names_secret(word))
+    label.len() < before.len()
+        && word.is_some_and(|word| is_scheme(word) || names_secret(word, value))
 }
 
 fn is_scheme(word: &str) -> bool {
@@ -163,7 +173,9 @@ fn register_from_url(text: &str) {
         register(password);
         register(&percent_encoding::percent_decode_str(password).decode_utf8_lossy());
     }
-    for (_, value) in url.query_pairs().filter(|(name, _)| name == "key" || names_secret(name)) {
+    for (_, value) in
+        url.query_pairs().filter(|(name, value)| name == "key" || names_secret(name, value))
+    {
         register(&value);
     }
 }
@@ -239,6 +251,7 @@ mod tests {
             ("${MODEL}", "model", "MODEL", "claude-3-5-sonnet-20241022"),
             ("${TOKEN_FILE}", "tls.key", "TOKEN_FILE", "certs/node.pem"),
             ("${STAGE}", "headers.X-Stage", "STAGE", "production"),
+            ("${SORT_KEY}", "env.SORT_KEY", "SORT_KEY", "title"),
             ("${X}", "max_tokens", "X", "10000000"),
         ] {
             with(text, key, name, value).unwrap();
