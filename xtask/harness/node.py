@@ -49,7 +49,7 @@ class Node:
             binary("pillion"), "serve", "--listen", "127.0.0.1:0", *self._options, env=self._env
         )
         self.process.wait_until(self._ready, "readiness")
-        self.token = (self.data / "admin-token").read_text().strip()
+        self.token = (self.data / "admin.token").read_text().strip()
         self.http.base_url = httpx.URL(self.url)
         self.http.headers["authorization"] = f"Bearer {self.token}"
 

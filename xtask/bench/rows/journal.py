@@ -27,8 +27,11 @@ def ingester(lab: Lab, *program: Arg, into: Path | None = None) -> Measure:
 
 
 def ingest(lab: Lab) -> Sides[Measure]:
-    ours = ingester(lab, binary("driver"), "ingest")
-    return Sides(ours, ingester(lab, sys.executable, PROGRAMS / "sqlite_ingest.py"))
+    return Sides(
+        ingester(lab, binary("driver"), "ingest"),
+        ingester(lab, sys.executable, PROGRAMS / "sqlite_ingest.py"),
+        ingester(lab, binary("driver"), "bare-ingest"),
+    )
 
 
 def ingest_after_2m(lab: Lab) -> Sides[Measure]:

@@ -1,7 +1,11 @@
 //! Ceilings: the same messages through the same libraries, with no deadlines, limits, routing,
 //! authentication or record. Every message is still parsed.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use async_nats::Client;
@@ -13,7 +17,8 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
-use pillion_wire::{Timestamp, Uuid};
+use pillion::journal::Batch;
+use pillion::{Timestamp, Uuid};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::net::TcpListener;
@@ -66,6 +71,19 @@ pub async fn http(port: u16) -> Result<()> {
             http1::Builder::new().serve_connection(TokioIo::new(socket), service_fn(echo)),
         );
     }
+}
+
+/// Makes the data of each batch durable with one write and one sync. Like a write-ahead log, it
+/// goes round a small file, so that few syncs have to record a new length.
+pub fn sync(file: &Path, data: &str, events: usize) -> Result<()> {
+    let (file, batch) = (File::create(file)?, data.repeat(Batch::MAX_EVENTS));
+    let start = Instant::now();
+    for number in 0..events.div_ceil(Batch::MAX_EVENTS) {
+        file.write_all_at(batch.as_bytes(), (number % 100 * batch.len()) as u64)?;
+        file.sync_data()?;
+    }
+    println!("{}", events as f64 / start.elapsed().as_secs_f64());
+    Ok(())
 }
 
 /// The fields that every envelope must have, and a payload.

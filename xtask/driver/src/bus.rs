@@ -3,8 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
-use pillion_bus::{Bus, Call, Registration, Target, Topic};
-use pillion_wire::{Envelope, Payload, event_type};
+use pillion::{Bus, Call, Envelope, Payload, Registration, Target, Topic, event_type};
 use serde_json::Value;
 use tokio::sync::watch;
 

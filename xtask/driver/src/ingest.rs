@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use pillion_journal::{Batch, Context, Event, Journal, Scope, Source};
-use pillion_wire::Timestamp;
+use pillion::Timestamp;
+use pillion::journal::{Batch, Context, Event, Journal, Scope, Source};
 use serde_json::value::RawValue;
 
 const EVENTS_IN_A_RUN: usize = 20;

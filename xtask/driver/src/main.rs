@@ -32,6 +32,8 @@ enum Command {
     BareHttp { port: u16 },
     /// Add events that carry `data` to a journal
     Ingest { file: PathBuf, data: String, events: usize },
+    /// Only write and sync that data
+    BareIngest { file: PathBuf, data: String, events: usize },
     /// Serve what the interop suites call
     Peer { nats: String },
 }
@@ -46,6 +48,7 @@ async fn main() -> Result<()> {
         Command::BareCall(load) => bare::call(load).await,
         Command::BareHttp { port } => bare::http(port).await,
         Command::Ingest { file, data, events } => ingest::measure(&file, data, events).await,
+        Command::BareIngest { file, data, events } => bare::sync(&file, &data, events),
         Command::Peer { nats } => peer::serve(&nats).await,
     }
 }

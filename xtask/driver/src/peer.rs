@@ -1,8 +1,7 @@
 //! A program on the library, for the interop suites to meet over NATS.
 
 use anyhow::Result;
-use pillion_bus::{Bus, Call, Target, Topic};
-use pillion_wire::{Envelope, Error, Name, Payload};
+use pillion::{Bus, Call, Envelope, Error, Name, Payload, Target, Topic};
 use serde_json::json;
 
 pub async fn serve(nats: &str) -> Result<()> {
