@@ -9,6 +9,7 @@ pub fn built_in() -> Registry {
     let mut registry = Registry::default();
     registry.register("echo", Echo::new);
     registry.register(pillion_mcp::McpTool::TYPE, pillion_mcp::McpTool::new);
+    pillion_chat::bridge::register(&mut registry);
     registry
 }
 

@@ -15,5 +15,6 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
         metrics: node.metrics.clone(),
     };
     http.mount(&mut routes);
+    pillion_chat::door::Door::new(node.bus.clone()).mount(&mut routes);
     routes
 }
