@@ -1,0 +1,2 @@
+registry: conda-forge
+packages: ["llama.cpp=9222=cpu*"]
