@@ -14,6 +14,7 @@ mod recorder;
 pub mod redact;
 mod runs;
 pub mod secrets;
+mod state;
 mod store;
 mod tokens;
 mod validate;

@@ -3,6 +3,7 @@
 
 mod sqlite;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::mpsc;
 
@@ -78,6 +79,18 @@ impl Store {
 
     pub async fn revoke_token(&self, id: String, now: Timestamp) -> Result<bool> {
         self.run(move |database| database.revoke_token(&id, nanos(now))).await
+    }
+
+    pub async fn state(&self, space: String) -> Result<BTreeMap<String, String>> {
+        self.run(move |database| database.state(&space)).await
+    }
+
+    pub async fn set_state(
+        &self,
+        space: String,
+        rows: Vec<(String, Option<String>)>,
+    ) -> Result<()> {
+        self.run(move |database| database.set_state(&space, &rows)).await
     }
 
     /// Finishes the jobs sent so far and closes the database. Later jobs fail.

@@ -1,4 +1,4 @@
--- The record itself, in commit order. Everything else but `tokens` can be rebuilt from it.
+-- The record itself, in commit order. All else but `tokens` and `state` can be rebuilt from it.
 CREATE TABLE log (
     seq INTEGER PRIMARY KEY,
     received INTEGER NOT NULL, -- nanoseconds since 1970, like every time here
@@ -48,3 +48,11 @@ CREATE TABLE tokens (
     created INTEGER NOT NULL,
     revoked INTEGER
 ) STRICT;
+
+-- What parts of a node keep between starts, such as a bridge's cursor.
+CREATE TABLE state (
+    space TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (space, key)
+) STRICT, WITHOUT ROWID;

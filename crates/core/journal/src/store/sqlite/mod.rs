@@ -5,6 +5,7 @@ mod open;
 mod runs;
 mod search;
 mod sieve;
+mod state;
 mod tokens;
 
 use std::path::Path;
