@@ -1,11 +1,13 @@
 //! What Pillion's doors and bridges share.
 
+pub mod agent;
 pub mod auth;
 pub mod client;
 pub mod context;
 pub mod process;
 pub mod secrets;
 pub mod server;
+pub mod settings;
 pub mod sse;
 
 mod failure;
