@@ -1,5 +1,6 @@
 //! Pillion's HTTP door: calls, streams and events of the bus, the record, tokens, health and metrics.
 
+mod agent;
 mod calls;
 mod events;
 mod frames;
@@ -9,6 +10,7 @@ mod tokens;
 
 use std::sync::Arc;
 
+pub use agent::HttpAgent;
 use http::{Method, StatusCode};
 pub use metrics::Metrics;
 use pillion_bus::bridge::Runner;

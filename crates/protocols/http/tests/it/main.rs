@@ -1,5 +1,6 @@
 //! Tests of the HTTP door, over real loopback sockets.
 
+mod agent;
 mod calls;
 mod events;
 mod record;
