@@ -1,0 +1,148 @@
+//! The loop itself.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use pillion_bus::{Bus, Call};
+use pillion_chat::assemble::Completion;
+use pillion_chat::client::{Message, Model, Prompt};
+use pillion_wire::{Code, Error};
+use serde_json::json;
+
+use crate::tools::Toolbox;
+use crate::{Agent, Outcome, Report, Usage};
+
+/// The waits before a model that is busy or down is asked again. Giving up would waste every step
+/// so far, and the caller's own retry would run the tools again.
+const RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+
+pub struct Conversation<'a> {
+    agent: &'a Agent,
+    bus: &'a Bus,
+    listener: Option<&'a Call>,
+    prompt: Prompt,
+    /// The model's latest text.
+    said: String,
+    usage: Usage,
+    /// Tokens of the calls for which the provider reported none.
+    estimated: u64,
+    call_ids: HashSet<String>,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn new(agent: &'a Agent, bus: &'a Bus, task: &str, listener: Option<&'a Call>) -> Self {
+        let mut prompt = Prompt::user(task);
+        prompt.system.clone_from(&agent.instruction);
+        prompt.options.clone_from(&agent.options);
+        let (said, usage, call_ids) = Default::default();
+        Self { agent, bus, listener, prompt, said, usage, estimated: 0, call_ids }
+    }
+
+    pub async fn run(&mut self) -> Outcome {
+        // The offer stays the same throughout, which keeps the provider's prompt cache useful.
+        let Some(toolbox) = Toolbox::gather(self.agent, self.bus) else { return Outcome::NoTools };
+        self.prompt.tools = toolbox.offer();
+        loop {
+            let Usage { steps, input_tokens, output_tokens, .. } = self.usage;
+            if steps >= self.agent.budget.steps {
+                return Outcome::ExhaustedSteps;
+            }
+            let tokens = input_tokens.saturating_add(output_tokens).saturating_add(self.estimated);
+            if tokens >= self.agent.budget.tokens {
+                return Outcome::ExhaustedTokens;
+            }
+            let mut reply = match self.ask().await {
+                Ok(reply) => reply,
+                Err(error) => return Outcome::ModelFailed(error),
+            };
+            self.count(&reply);
+            if let Some(outcome) = ending(&reply) {
+                self.said = reply.text;
+                return outcome;
+            }
+            // Some servers leave ids out or repeat them, and others refuse such a history.
+            for call in &mut reply.tool_calls {
+                self.usage.tool_calls += 1;
+                if call.id.is_empty() || !self.call_ids.insert(call.id.clone()) {
+                    call.id = format!("pillion_{}", self.usage.tool_calls);
+                }
+            }
+            let results = toolbox.run(&mut reply.tool_calls).await;
+            self.prompt.messages.push(Message::from(&reply));
+            self.prompt.messages.extend(results);
+        }
+    }
+
+    pub fn report(self, outcome: Outcome) -> Report {
+        Report { outcome, text: self.said, usage: self.usage }
+    }
+
+    async fn ask(&mut self) -> Result<Completion, Error> {
+        let mut waits = RETRIES.into_iter();
+        loop {
+            let mut has_spoken = false;
+            let error = match self.ask_once(&mut has_spoken).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            // Text that has been passed on cannot be taken back.
+            let worth_it = error.retryable && error.code != Code::AgentTimeout && !has_spoken;
+            match waits.next().filter(|_| worth_it) {
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => return Err(error),
+            }
+        }
+    }
+
+    async fn ask_once(&mut self, has_spoken: &mut bool) -> Result<Completion, Error> {
+        let mut answer = Model::new(self.bus, &self.agent.model).stream(&self.prompt).await?;
+        while let Some(piece) = answer.text().await {
+            let is_first = !std::mem::replace(has_spoken, true);
+            let gap = if is_first && !self.said.is_empty() { "\n\n" } else { "" };
+            if is_first {
+                self.said.clear();
+            }
+            self.said += &piece;
+            if let Some(listener) = self.listener {
+                listener.delta(json!({"delta": format!("{gap}{piece}")})).await?;
+            }
+        }
+        answer.finish().await
+    }
+
+    fn count(&mut self, reply: &Completion) {
+        let usage = &mut self.usage;
+        usage.steps += 1;
+        if let Some(reported) = reply.usage {
+            usage.input_tokens = usage.input_tokens.saturating_add(reported.input_tokens);
+            usage.output_tokens = usage.output_tokens.saturating_add(reported.output_tokens);
+            return;
+        }
+        let Prompt { system, messages, tools, .. } = &self.prompt;
+        let tools = tools.iter().map(|t| t.description.len() + t.parameters.to_string().len());
+        let messages = messages.iter().map(size).sum::<usize>() + size(&reply.into());
+        let bytes = system.as_ref().map_or(0, String::len) + tools.sum::<usize>() + messages;
+        self.estimated += bytes as u64 / 4;
+    }
+}
+
+/// How the task ends with this reply, if it does.
+fn ending(reply: &Completion) -> Option<Outcome> {
+    let refusal = reply.body["choices"][0]["message"]["refusal"].as_str();
+    match reply.finish_reason.as_deref() {
+        Some("refusal" | "content_filter") => Some(Outcome::Refused),
+        _ if refusal.is_some_and(|refusal| !refusal.is_empty()) => Some(Outcome::Refused),
+        _ if !reply.tool_calls.is_empty() => None,
+        Some("length" | "max_tokens" | "model_context_window_exceeded") => Some(Outcome::Truncated),
+        _ => Some(Outcome::Completed),
+    }
+}
+
+fn size(message: &Message) -> usize {
+    match message {
+        Message::User(text) | Message::ToolResult { content: text, .. } => text.len(),
+        Message::Assistant { text, tool_calls } => {
+            text.len() + tool_calls.iter().map(|call| call.arguments.len()).sum::<usize>()
+        }
+    }
+}
