@@ -10,6 +10,10 @@ pub fn built_in() -> Registry {
     registry.register("echo", Echo::new);
     registry.register(pillion_mcp::McpTool::TYPE, pillion_mcp::McpTool::new);
     pillion_chat::bridge::register(&mut registry);
+    registry.register(pillion_agent::AgentBridge::TYPE, pillion_agent::AgentBridge::new);
+    registry.register(pillion_http::HttpAgent::TYPE, pillion_http::HttpAgent::new);
+    registry.register(pillion_matrix::MatrixEvent::TYPE, pillion_matrix::MatrixEvent::new);
+    registry.register(pillion_process::CommandAgent::TYPE, pillion_process::CommandAgent::new);
     registry
 }
 
