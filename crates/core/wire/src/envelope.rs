@@ -3,9 +3,8 @@ use bytestring::ByteString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use uuid::Uuid;
 
-use crate::{Code, Error, Metadata, Payload, Text, TraceParent};
+use crate::{Code, Error, Metadata, Payload, Text, TraceParent, clock};
 
 /// The event types that the protocol gives a meaning.
 pub mod event_type {
@@ -94,7 +93,7 @@ macro_rules! envelope {
             event_id: Option<Text>,
             event_type: Option<Text>,
             #[serde(borrow)]
-            frame_type: Option<&'a str>,
+            frame_type: Option<&'a RawValue>,
             occurred_at: Option<Timestamp>,
             $($field: Option<Text>,)*
             seq: Option<u64>,
@@ -107,10 +106,11 @@ macro_rules! envelope {
         impl Envelope {
             /// A new message with a fresh id and the present time.
             pub fn new(event_type: impl Into<Text>, payload: impl Into<Payload>) -> Self {
+                let occurred_at = Timestamp::now();
                 Self {
-                    event_id: fresh_id(),
+                    event_id: clock::event_id(occurred_at),
                     event_type: event_type.into(),
-                    occurred_at: Timestamp::now(),
+                    occurred_at,
                     $($field: None,)*
                     seq: 0,
                     is_final: false,
@@ -137,9 +137,13 @@ macro_rules! envelope {
 
         impl Received<'_> {
             fn into_envelope(self, payload: Payload) -> Envelope {
-                let by_frame = || FRAME_TYPES.iter().find(|known| Some(known.1) == self.frame_type);
+                let by_frame = || {
+                    let frame_type: Text = serde_json::from_str(self.frame_type?.get()).ok()?;
+                    FRAME_TYPES.iter().find(|known| frame_type == known.1)
+                };
                 Envelope {
-                    event_id: present(self.event_id).unwrap_or_else(fresh_id),
+                    event_id: present(self.event_id)
+                        .unwrap_or_else(|| clock::event_id(Timestamp::now())),
                     event_type: present(self.event_type)
                         .or_else(|| by_frame().map(|known| known.0.clone()))
                         .unwrap_or_default(),
@@ -274,15 +278,14 @@ impl Envelope {
         fill(&mut self.tenant_id, &request.tenant_id);
         fill(&mut self.user_id, &request.user_id);
         fill(&mut self.channel, &request.channel);
+        if self.metadata.is_empty() && request.metadata.is_empty() {
+            return;
+        }
         let own = std::mem::replace(&mut self.metadata, request.metadata.without_runtime_keys());
         for (key, value) in own.without_runtime_keys().iter() {
             self.metadata.insert(key, value.clone());
         }
     }
-}
-
-fn fresh_id() -> Text {
-    Text::from(&*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer()))
 }
 
 fn present(text: Option<Text>) -> Option<Text> {

@@ -2,6 +2,7 @@
 //! and W3C trace context. Nothing here does I/O.
 
 mod alias;
+mod clock;
 mod envelope;
 mod error;
 mod metadata;
@@ -11,6 +12,7 @@ mod text;
 mod trace;
 
 pub use alias::alias;
+pub use clock::ordered_id;
 pub use envelope::{Envelope, event_type};
 pub use error::{Code, Error};
 pub use metadata::Metadata;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Error, Text};
+use crate::{Error, Text, trace};
 
 /// The most bytes in any checked name.
 const MAX_LEN: usize = 256;
@@ -114,8 +114,7 @@ impl RunId {
     pub fn trace_id(&self) -> u128 {
         const BASIS: u128 = 0x6c62272e_07bb0142_62b82175_6295c58d;
         const PRIME: u128 = (1 << 88) + 0x13b;
-        let own = u128::from_str_radix(self, 16).ok();
-        own.filter(|&id| id != 0 && Self::from_trace(id) == *self).unwrap_or_else(|| {
+        trace::hex(self, 32).filter(|&id| id != 0).unwrap_or_else(|| {
             self.bytes().fold(BASIS, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME))
         })
     }

@@ -92,22 +92,18 @@ fn too_deep(json: &[u8]) -> bool {
     if memchr::memchr2_iter(b'[', b'{', json).nth(Payload::MAX_DEPTH).is_none() {
         return false;
     }
-    let (mut at, mut depth) = (0, 0);
-    while let Some(byte) = json.get(at) {
-        at += 1;
+    // Strings between so many brackets are mostly short, and a vectorised search costs more on those.
+    let (mut bytes, mut depth) = (json.iter(), 0);
+    while let Some(byte) = bytes.next() {
         match byte {
+            b'"' => {
+                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(&b'\\') {
+                    bytes.next();
+                }
+            }
             b'[' | b'{' if depth == Payload::MAX_DEPTH => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth -= 1,
-            b'"' => {
-                while let Some(found) = memchr::memchr2(b'"', b'\\', &json[at..]) {
-                    at += found + 1;
-                    if json[at - 1] == b'"' {
-                        break;
-                    }
-                    at += 1;
-                }
-            }
             _ => {}
         }
     }
