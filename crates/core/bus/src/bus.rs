@@ -2,7 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use pillion_wire::{Code, Envelope, Error, Name, RunId, Tenant, Text, Timestamp, Uuid};
+use pillion_wire::{Code, Envelope, Error, Name, RunId, Tenant, Text, Uuid, ordered_id};
+use tokio_util::task::TaskTracker;
 
 use crate::call::{self, Handler};
 use crate::events::Subscribers;
@@ -17,6 +18,9 @@ use crate::{
 /// How deep calls may nest. Agents that call each other without end stop here.
 const MAX_DEPTH: u8 = 16;
 
+/// Stands for no tenant in the routes. It is no valid tenant, and compares much faster than `""`.
+const NO_TENANT: &str = ".";
+
 /// A handle to a bus. Clones share it.
 #[derive(Clone)]
 pub struct Bus {
@@ -28,6 +32,10 @@ pub(crate) struct Shared {
     pub settings: Builder,
     pub nats: Option<Arc<Nats>>,
     pub subscribers: Arc<Subscribers>,
+    /// The tasks that take requests from the broker and answer them.
+    pub responders: TaskTracker,
+    /// The tasks that hand events to handlers.
+    pub consumers: TaskTracker,
     routes: Arc<Routes>,
     gate: Gate,
 }
@@ -41,8 +49,8 @@ pub(crate) struct Lineage {
     pub depth: u8,
     /// Another node has recorded the call.
     pub recorded: bool,
-    /// The broker brought the call.
-    pub routed: bool,
+    /// It stands for work that this node has already taken: a request or an event.
+    pub accepted: bool,
 }
 
 impl Bus {
@@ -56,7 +64,8 @@ impl Bus {
         Builder::default()
     }
 
-    /// The same bus as a tenant sees it: it serves, calls and hears only within that tenant.
+    /// The same bus as a tenant sees it: it serves, calls and hears within that tenant. A message
+    /// that names a tenant of its own goes to that one.
     #[must_use]
     pub fn for_tenant(&self, tenant: Tenant) -> Self {
         Self { shared: self.shared.clone(), tenant: Some(tenant) }
@@ -88,6 +97,7 @@ impl Bus {
             request.envelope.inherit(parent.request());
             let above = parent.info();
             lineage.depth = above.depth + 1;
+            lineage.accepted = parent.exchange.is_event;
             // Work that an event sets off outlives its publisher, so it is a run of its own.
             if !parent.exchange.is_event && request.run.is_none() {
                 request.run = Some((above.run.clone(), Link::Nested));
@@ -96,11 +106,12 @@ impl Bus {
             }
         }
         let envelope = &mut request.envelope;
-        if envelope.tenant_id.is_none() {
-            envelope.tenant_id = self.tenant.as_ref().map(|tenant| tenant.text().clone());
-        }
-        let tenant = envelope.tenant_id.as_deref().unwrap_or_default();
-        let served = self.shared.routes.pick(tenant, target);
+        // The handler gets the bus of the call's tenant, so that what it does stays there.
+        let named = envelope.tenant_id.take().filter(|tenant| !tenant.is_empty());
+        let named = named.map(Tenant::new).transpose()?.map(|tenant| self.for_tenant(tenant));
+        let bus = named.as_ref().unwrap_or(self);
+        envelope.tenant_id = bus.tenant().map(|tenant| tenant.text().clone());
+        let served = self.shared.routes.pick(bus.tenant_key(), target);
         let target = match &served {
             Some(served) => served.target.name.clone(),
             None => Name::new(target)?,
@@ -108,7 +119,7 @@ impl Bus {
         envelope.from.get_or_insert_with(|| self.agent_id().clone());
         envelope.to.get_or_insert_with(|| target.text().clone());
         envelope.metadata = envelope.metadata.without_runtime_keys();
-        self.admit(target, served, request, lineage).await
+        bus.admit(target, served, request, lineage).await
     }
 
     /// Serves `target` until the registration is dropped. When this returns, callers on other
@@ -172,16 +183,21 @@ impl Bus {
     pub async fn close(&self, grace: Duration) -> bool {
         let gate = self.gate();
         gate.drain();
-        let drained = async {
-            self.flush().await;
-            gate.drained().await;
-        };
-        let finished = tokio::time::timeout(grace, drained).await.is_ok();
+        let finished = tokio::time::timeout(grace, self.idle()).await.is_ok();
         gate.close();
         // Ended calls need a moment to say so; a ticket that is only held may never come back.
-        tokio::time::timeout(Duration::from_secs(1), gate.drained()).await.ok();
+        tokio::time::timeout(Duration::from_secs(1), self.idle()).await.ok();
         self.flush().await;
         finished
+    }
+
+    /// Resolves once a draining bus has nothing left to do.
+    async fn idle(&self) {
+        for tasks in [&self.shared.responders, &self.shared.consumers] {
+            tasks.close();
+            tasks.wait().await;
+        }
+        self.gate().drained().await;
     }
 
     async fn flush(&self) {
@@ -193,11 +209,9 @@ impl Bus {
     }
 
     pub(crate) fn assemble(settings: Builder, nats: Option<Arc<Nats>>) -> Self {
-        let (subscribers, routes, gate) = Default::default();
-        Self {
-            shared: Arc::new(Shared { settings, nats, subscribers, routes, gate }),
-            tenant: None,
-        }
+        let (subscribers, responders, consumers, routes, gate) = Default::default();
+        let shared = Shared { settings, nats, subscribers, responders, consumers, routes, gate };
+        Self { shared: Arc::new(shared), tenant: None }
     }
 
     /// Files a call under a run, passes it through the gate and shows it to the observers.
@@ -223,14 +237,18 @@ impl Bus {
             }
         }
 
-        let Request { timeout, idle_timeout, .. } = request;
+        let Request { mut timeout, idle_timeout, .. } = request;
         let kind = served.as_ref().map(|served| served.target.kind);
-        let info = self.describe(target, kind, request, &lineage);
+        let info = Arc::new(self.describe(target, kind, request, &lineage));
         let named_otherwise = !matches!(info.link, Link::Root | Link::Trace);
         let trace = named_otherwise.then(|| info.span().trace_id);
-        let ticket = gate.enter(&info.run, trace, lineage.routed).await?;
+        let ticket = loop {
+            match gate.enter(&info.run, trace, lineage.accepted)? {
+                Some(ticket) => break ticket,
+                None => Box::pin(gate.wait_out_pause(&mut timeout)).await?,
+            }
+        };
 
-        let info = Arc::new(info);
         let watches = observers().filter_map(|observer| observer.begin(&info)).collect();
         let recorded = recorder.is_some();
         let (handler, slot, timeout) = match (served, &self.shared.nats) {
@@ -258,7 +276,8 @@ impl Bus {
         lineage: &Lineage,
     ) -> CallInfo {
         let Request { envelope, run, actor, extensions, .. } = request;
-        let id = lineage.id.unwrap_or_else(Uuid::now_v7);
+        let (fresh, started) = ordered_id();
+        let id = lineage.id.unwrap_or(fresh);
         let (run, link) = run.unwrap_or_else(|| match envelope.trace() {
             Some(trace) => (self.gate().run_of(trace.trace_id), Link::Trace),
             None => (RunId::from_trace(id.as_u128()), Link::Root),
@@ -273,7 +292,7 @@ impl Bus {
             kind: kind.unwrap_or(Kind::Agent),
             local: kind.is_some(),
             actor: actor.or_else(|| envelope.from.clone()),
-            started: Timestamp::now(),
+            started,
             request: envelope,
             extensions,
         }
@@ -291,7 +310,8 @@ impl Bus {
         name: &str,
     ) -> Result<String, Error> {
         let prefix: &str = &self.shared.settings.prefix;
-        let tenant = tenant.cloned().map(Tenant::new).transpose()?;
+        let tenant =
+            tenant.filter(|tenant| !tenant.is_empty()).cloned().map(Tenant::new).transpose()?;
         Ok(match tenant.as_ref().or(self.tenant()) {
             Some(tenant) => [prefix, tenant, section, name].join("."),
             None => [prefix, section, name].join("."),
@@ -299,7 +319,7 @@ impl Bus {
     }
 
     fn tenant_key(&self) -> &str {
-        self.tenant.as_deref().unwrap_or_default()
+        self.tenant.as_deref().unwrap_or(NO_TENANT)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::bus::Lineage;
 use crate::call::{self, Handler};
 use crate::exchange::{Admitted, Exchange};
-use crate::{Bus, Call, Registration, Reply};
+use crate::{Bus, Call, Registration, Reply, nats};
 
 /// How many events may wait for one subscriber in memory.
 const BACKLOG: usize = 1024;
@@ -81,15 +81,16 @@ impl Bus {
     /// The events of `topic` from now on, as a stream. Dropping it unsubscribes.
     pub async fn events(&self, topic: impl Into<Topic>) -> Result<Events, Error> {
         let Topic { section, pattern, queue_group, .. } = topic.into();
-        let subject = self.subject(None, section, &pattern)?;
+        let space = self.subject(None, section, "")?;
         Ok(Events(match &self.shared.nats {
-            Some(nats) => Source::Nats(nats.subscribe(subject, queue_group.as_ref()).await?),
-            None => self.shared.subscribers.add(Pattern::new(subject)?, queue_group),
+            Some(nats) => Source::Nats(nats.events(space + &pattern, queue_group.as_ref()).await?),
+            None => self.shared.subscribers.add(space, pattern, queue_group),
         }))
     }
 
     /// Hands the events of `topic` to `handler`, through the bus's middleware. Its errors are logged,
-    /// and never reach the publisher.
+    /// and never reach the publisher. A draining bus unsubscribes once no run is open, and then
+    /// handles the events that it already has.
     pub async fn subscribe<F, Fut, R>(
         &self,
         topic: impl Into<Topic>,
@@ -103,16 +104,23 @@ impl Bus {
         let topic = topic.into();
         let (bus, concurrency) = (self.clone(), topic.concurrency);
         let handler = self.wrap(call::erase(handler));
-        let events = self.events(topic).await?;
-        let task = tokio::spawn(async move {
-            events.for_each_concurrent(concurrency, |event| bus.handle(event, &handler)).await;
+        let mut events = self.events(topic).await?;
+        let task = self.shared.consumers.spawn(async move {
+            let (gate, handle) = (bus.gate(), |event| bus.handle(event, &handler));
+            (&mut events).take_until(gate.drained()).for_each_concurrent(concurrency, handle).await;
+            events.close();
+            events.take_until(gate.closed()).for_each_concurrent(concurrency, handle).await;
         });
         Ok(Registration::new(AbortOnDropHandle::new(task)))
     }
 
     pub(crate) async fn publish_on(&self, subject: String, event: Envelope) -> Result<(), Error> {
         match &self.shared.nats {
-            Some(nats) => nats.publish(subject.into(), None, nats.encode(&event)?).await,
+            Some(nats) => {
+                let reply = event.reply_to.clone().filter(|reply| !reply.is_empty());
+                let reply = reply.map(Name::new).transpose()?.map(|reply| (&*reply).into());
+                nats.publish(subject.into(), reply, nats.encode(&event)?).await
+            }
             None => self.shared.subscribers.deliver(&subject, event).await,
         }
     }
@@ -142,8 +150,8 @@ impl Bus {
 pub struct Events(Source);
 
 enum Source {
-    Memory { events: mpsc::Receiver<Envelope>, _member: Member },
-    Nats(async_nats::Subscriber),
+    Memory { events: mpsc::Receiver<Envelope>, member: Option<Member> },
+    Nats(nats::Events),
 }
 
 impl Events {
@@ -151,23 +159,24 @@ impl Events {
     pub async fn next(&mut self) -> Option<Envelope> {
         StreamExt::next(self).await
     }
+
+    /// Unsubscribes. The stream ends after the events that are already under way.
+    fn close(&mut self) {
+        match &mut self.0 {
+            Source::Memory { member, .. } => *member = None,
+            Source::Nats(events) => events.close(),
+        }
+    }
 }
 
 impl Stream for Events {
     type Item = Envelope;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Envelope>> {
-        let messages = match &mut self.0 {
-            Source::Memory { events, .. } => return events.poll_recv(cx),
-            Source::Nats(messages) => messages,
-        };
-        while let Some(message) = ready!(messages.poll_next_unpin(cx)) {
-            match Envelope::decode(message.payload) {
-                Ok(event) => return Poll::Ready(Some(event)),
-                Err(error) => tracing::warn!("skipped a message on {}: {error}", message.subject),
-            }
+        match &mut self.0 {
+            Source::Memory { events, .. } => events.poll_recv(cx),
+            Source::Nats(events) => events.poll_next(cx),
         }
-        Poll::Ready(None)
     }
 }
 
@@ -177,7 +186,9 @@ pub(crate) struct Subscribers(RwLock<Vec<Group>>);
 
 /// Subscribers that take turns. One without a queue group is a group of its own.
 struct Group {
-    subject: Pattern,
+    /// The start of the subject, up to where `pattern` applies.
+    space: String,
+    pattern: Pattern,
     name: Option<Name>,
     members: Vec<mpsc::Sender<Envelope>>,
     turn: AtomicUsize,
@@ -187,23 +198,26 @@ struct Group {
 struct Member(Arc<Subscribers>, mpsc::Sender<Envelope>);
 
 impl Subscribers {
-    fn add(self: &Arc<Self>, subject: Pattern, name: Option<Name>) -> Source {
+    fn add(self: &Arc<Self>, space: String, pattern: Pattern, name: Option<Name>) -> Source {
         let (sender, events) = mpsc::channel(BACKLOG);
         let mut groups = self.0.write();
-        let same = |group: &&mut Group| group.name == name && group.subject == subject;
+        let same =
+            |it: &&mut Group| (&it.name, &it.space, &it.pattern) == (&name, &space, &pattern);
         match groups.iter_mut().find(same).filter(|_| name.is_some()) {
             Some(group) => group.members.push(sender.clone()),
             None => {
                 let members = vec![sender.clone()];
-                groups.push(Group { subject, name, members, turn: 0.into() });
+                groups.push(Group { space, pattern, name, members, turn: 0.into() });
             }
         }
-        Source::Memory { events, _member: Member(self.clone(), sender) }
+        Source::Memory { events, member: Some(Member(self.clone(), sender)) }
     }
 
     async fn deliver(&self, subject: &str, event: Envelope) -> Result<(), Error> {
         let receivers: Vec<_> = (self.0.read().iter())
-            .filter(|group| group.subject.matches(subject))
+            .filter(|group| {
+                subject.strip_prefix(&group.space).is_some_and(|name| group.pattern.matches(name))
+            })
             .map(|group| {
                 let turn = group.turn.fetch_add(1, Ordering::Relaxed);
                 group.members[turn % group.members.len()].clone()

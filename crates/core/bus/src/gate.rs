@@ -1,10 +1,15 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use pillion_wire::{Error, RunId};
-use tokio::sync::Notify;
+use pillion_wire::{Code, Error, RunId};
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
+
+/// How many calls a paused gate holds.
+const MAX_HELD: usize = 16_384;
 
 /// The one place where calls enter a bus, so that moving it acts on every door at once.
 #[derive(Clone, Default)]
@@ -28,10 +33,17 @@ pub struct Ticket {
     trace: Option<u128>,
 }
 
-#[derive(Default)]
 struct Shared {
     state: Mutex<State>,
     changed: Notify,
+    /// One for each call that a pause may hold.
+    places: Semaphore,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self { state: Mutex::default(), changed: Notify::new(), places: Semaphore::new(MAX_HELD) }
+    }
 }
 
 #[derive(Default)]
@@ -90,27 +102,34 @@ impl Gate {
         self.ticket(&mut self.0.state.lock(), run, None)
     }
 
-    /// Admits a call of `run`, which `trace` then leads to. A call that a broker has `routed` here
-    /// can go nowhere else, so a drain does not refuse it.
-    pub(crate) async fn enter(
+    /// Admits a call of `run`, which `trace` then leads to, or gives `None` while paused. Work that
+    /// was `accepted` can go nowhere else, so a drain does not refuse it.
+    pub(crate) fn enter(
         &self,
         run: &RunId,
         trace: Option<u128>,
-        routed: bool,
-    ) -> Result<Ticket, Error> {
-        loop {
-            {
-                let mut state = self.0.state.lock();
-                if state.closed || (state.draining && !routed && !state.runs.contains_key(run)) {
-                    let refusal = Error::unavailable("this node is draining and takes no new runs");
-                    return Err(refusal.retryable(true));
-                }
-                if state.draining || !state.paused {
-                    return Ok(self.ticket(&mut state, run.clone(), trace));
-                }
-            }
-            self.until(|state| state.draining || !state.paused).await;
+        accepted: bool,
+    ) -> Result<Option<Ticket>, Error> {
+        let mut state = self.0.state.lock();
+        if state.closed || (state.draining && !accepted && !state.runs.contains_key(run)) {
+            let refusal = Error::unavailable("this node is draining and takes no new runs");
+            return Err(refusal.retryable(true));
         }
+        Ok(state.lets_in().then(|| self.ticket(&mut state, run.clone(), trace)))
+    }
+
+    /// Holds a call while the gate is paused. The wait is taken off the caller's own `timeout`.
+    pub(crate) async fn wait_out_pause(&self, timeout: &mut Option<Duration>) -> Result<(), Error> {
+        let Ok(_place) = self.0.places.try_acquire() else {
+            let message = format!("this node is paused, and already holds {MAX_HELD} calls");
+            return Err(Error::new(Code::BackpressureDrop, message));
+        };
+        let began = Instant::now();
+        tokio::time::timeout(timeout.unwrap_or(Duration::MAX), self.until(State::lets_in))
+            .await
+            .map_err(|_| Error::timeout("this node was paused until the call's deadline"))?;
+        *timeout = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+        Ok(())
     }
 
     /// The run that a trace leads to: the one open run that carries it, else the one named after it.
@@ -151,6 +170,12 @@ impl Gate {
             }
             changed.await;
         }
+    }
+}
+
+impl State {
+    fn lets_in(&self) -> bool {
+        self.draining || !self.paused
     }
 }
 

@@ -104,18 +104,24 @@ impl Middleware for Retry {
 #[derive(Clone, Copy, Debug)]
 pub struct DeadLetter;
 
+const LAST_ERROR: &str = "acp.dlq.last_error";
+
 impl Middleware for DeadLetter {
     fn handle(&self, call: Call, next: Next) -> BoxFuture<'static, Result<Reply, Error>> {
         Box::pin(async move {
             let mut error = match next.run(call.clone()).await {
                 Ok(reply) => return Ok(reply),
+                // A reader of dead letters that fails would otherwise feed itself without end.
+                Err(error) if call.request().metadata.get(LAST_ERROR).is_some() => {
+                    return Err(error);
+                }
                 Err(error) => error,
             };
             let mut letter = call.request().clone();
             letter.reply_to = None;
             letter.metadata = letter.metadata.without_runtime_keys();
             letter.metadata.insert("acp.dlq.original_event_type", letter.event_type.as_str());
-            letter.metadata.insert("acp.dlq.last_error", error.to_string());
+            letter.metadata.insert(LAST_ERROR, error.to_string());
             let section = if call.exchange.is_event { "dlq" } else { "dlq.invoke" };
             let subject = call.bus().subject(None, section, &call.info().target)?;
             if let Err(sink) = call.bus().publish_on(subject, letter).await {
@@ -157,7 +163,10 @@ impl Middleware for Trace {
 
 pub(crate) fn stack(layers: &[Arc<dyn Middleware>], handler: Handler) -> Handler {
     layers.iter().cloned().rfold(handler, |inner, layer| {
-        Arc::new(move |call| layer.handle(call, Next(inner.clone())))
+        // The calls that middleware makes are nested calls too.
+        Arc::new(move |call: Call| {
+            Box::pin(call.clone().scope(layer.handle(call, Next(inner.clone()))))
+        })
     })
 }
 

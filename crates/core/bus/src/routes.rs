@@ -21,7 +21,7 @@ impl Registration {
     }
 }
 
-/// The targets served in this process, by tenant (`""` for none) and name.
+/// The targets served in this process, by tenant and name.
 #[derive(Default)]
 pub(crate) struct Routes {
     tenants: RwLock<HashMap<Text, HashMap<Text, Route>>>,

@@ -13,6 +13,9 @@ use super::registry::Erased;
 use super::{Context, Health};
 use crate::middleware::{backoff, recovering};
 
+/// How long a bridge may take to start. A first start may have to download a server.
+const START_WAIT: Duration = Duration::from_secs(300);
+
 /// How long a bridge may take to stop.
 const STOP_WAIT: Duration = Duration::from_secs(10);
 
@@ -58,7 +61,7 @@ pub(super) struct Supervisor {
     pub context: Context,
     pub settings: Supervision,
     pub restarts: VecDeque<Instant>,
-    /// Told how the first start went: `Err` only if the bridge can never work.
+    /// Told how the first start went: `Err` only if there will be no other.
     pub first_start: Option<oneshot::Sender<Result<(), Error>>>,
 }
 
@@ -70,7 +73,7 @@ impl Supervisor {
             self.stop().await;
             let Some(error) = ended else { return };
             if let Some(first_start) = self.first_start.take() {
-                first_start.send(if is_lasting(&error) { Err(error) } else { Ok(()) }).ok();
+                first_start.send(if delay.is_some() { Ok(()) } else { Err(error) }).ok();
             }
             let Some(delay) = delay else { return };
             if stop.run_until_cancelled(sleep(delay)).await.is_none() {
@@ -82,8 +85,11 @@ impl Supervisor {
     /// One life, and why it ended.
     async fn live(&mut self) -> Error {
         let Self { bridge, context, first_start, .. } = self;
-        if let Err(error) = recovering(|| bridge.start(context)).await {
-            return error;
+        context.report.lock().message = "starting".into();
+        match timeout(START_WAIT, recovering(|| bridge.start(context))).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => return error,
+            Err(_) => return Error::timeout(format!("it did not start within {START_WAIT:?}")),
         }
         context.report.lock().started();
         if let Some(first_start) = first_start.take() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{StatusCode, Subject};
+use bytes::Bytes;
 use pillion_wire::{Envelope, Error, event_type};
 use tokio::time::{Instant, sleep_until};
 
@@ -32,18 +33,26 @@ async fn request(
 ) -> Result<Reply, Error> {
     let (bus, info) = (call.bus(), call.info());
     let mailbox = nats.inbox.mailbox();
-    let mut request = info.request.clone();
-    request.reply_to = Some(mailbox.subject.as_str().into());
-    signals::offer(&mut request.metadata, info, timeout, recorded);
-    let subject = bus.subject(request.tenant_id.as_ref(), "invoke", &info.target)?;
-    nats.publish(subject.into(), Some(mailbox.subject.clone()), nats.encode(&request)?).await?;
+    let message = {
+        let mut request = info.request.clone();
+        request.reply_to = Some(mailbox.subject.as_str().into());
+        signals::offer(&mut request.metadata, info, timeout, recorded);
+        nats.encode(&request)?
+    };
+    let subject = Subject::from(bus.subject(None, "invoke", &info.target)?);
+    let connects = nats.connects();
+    nats.publish(subject.clone(), Some(mailbox.subject.clone()), message).await?;
 
     let now = Instant::now();
     let mut reader = Reader {
         nats,
+        subject,
+        connects,
         mailbox,
         order: Reorder::default(),
         responder: None,
+        pillion: false,
+        probed: false,
         patience: timeout.is_none().then_some(bus.shared.settings.timeout),
         began: now,
         heard: now,
@@ -53,16 +62,24 @@ async fn request(
     };
     let last = reader.relay(&call).await?;
     reader.responder = None;
+    reader.nats.peers.answered(&reader.subject, reader.pillion);
     Ok(last.into())
 }
 
 /// Reads one reply. Dropped before the end, it tells a Pillion responder to stop.
 struct Reader {
     nats: Arc<Nats>,
+    /// Where the request went, and on which of our connections.
+    subject: Subject,
+    connects: u64,
     mailbox: Mailbox,
     order: Reorder,
     /// Where a Pillion responder takes signals.
     responder: Option<Subject>,
+    /// Whether a Pillion node is known to be answering.
+    pillion: bool,
+    /// Whether we have asked if anyone still serves the target.
+    probed: bool,
     /// The bus's default deadline. It is for plain peers: a Pillion responder keeps its target's.
     patience: Option<Duration>,
     began: Instant,
@@ -77,7 +94,7 @@ impl Reader {
     async fn relay(&mut self, call: &Call) -> Result<Envelope, Error> {
         loop {
             let frame = self.next_frame(call).await?;
-            if ends_reply(&frame) {
+            if frame.is_final || (!self.pillion && is_plain_result(&frame)) {
                 return Ok(frame);
             }
             // Our reader may be slow, and the responder must not take that for our death.
@@ -113,13 +130,25 @@ impl Reader {
             };
             self.heard = Instant::now();
             if message.status == Some(StatusCode::NO_RESPONDERS) {
-                return Err(if self.responder.is_some() { died() } else { no_handler(target) });
+                let probed = std::mem::take(&mut self.probed);
+                // A draining node takes no new requests, yet it still works on ours.
+                if probed && self.responder.is_some() {
+                    continue;
+                }
+                return Err(if self.pillion || probed { died() } else { no_handler(target) });
             }
             let size = message.payload.len() as u64;
             let frame = Envelope::decode(message.payload)?;
+            // A plain peer sets a reply subject only to repeat the envelope's `reply_to`.
+            if let Some(reply) = message.reply.filter(|_| frame.reply_to.is_none()) {
+                if !frame.is_final && self.responder.replace(reply).is_none() {
+                    self.nats.peers.answered(&self.subject, true);
+                }
+                self.pillion = true;
+            }
             match frame.event_type.as_str() {
                 ALIVE if frame.seq > self.order.expected() => return Err(self.order.lost()),
-                ALIVE => self.responder = message.reply,
+                ALIVE => {}
                 CANCEL => return Err(died()),
                 _ => {
                     self.read += size;
@@ -137,6 +166,9 @@ impl Reader {
         if self.order.has_gap() && quiet >= GAP_WAIT {
             return Err(self.order.lost());
         }
+        if self.responder.is_none() && self.connects != self.nats.connects() && !quiet.is_zero() {
+            return Err(Error::transport("the connection to NATS broke during the call"));
+        }
         match (&self.responder, self.patience) {
             (Some(_), _) if quiet >= SILENCE => {
                 let target = &call.info().target;
@@ -152,9 +184,16 @@ impl Reader {
         self.credited = self.read;
         // What was sent to us while the connection was down is gone, so waiting on is no use.
         self.nats.connected()?;
-        let Some(responder) = self.responder.clone() else { return Ok(()) };
         let reply = Some(self.mailbox.subject.clone());
-        self.nats.publish(responder, reply, signal(CREDIT, self.read)).await
+        if let Some(responder) = self.responder.clone() {
+            return self.nats.publish(responder, reply, signal(CREDIT, self.read)).await;
+        }
+        // A Pillion node would have spoken by now, unless it died as the request came.
+        if !self.pillion && self.mailbox.is_empty() && self.nats.peers.only_pillion(&self.subject) {
+            self.probed = true;
+            return self.nats.publish(self.subject.clone(), reply, Bytes::new()).await;
+        }
+        Ok(())
     }
 }
 
@@ -171,7 +210,7 @@ impl Drop for Reader {
 }
 
 /// A plain invoke handler may answer with an envelope of its own that is not marked final.
-fn ends_reply(frame: &Envelope) -> bool {
+fn is_plain_result(frame: &Envelope) -> bool {
     let more_follows = [event_type::STARTED, event_type::DELTA, event_type::TOOL_CALL];
-    frame.is_final || (frame.seq == 0 && !more_follows.contains(&frame.event_type))
+    frame.seq == 0 && !more_follows.contains(&frame.event_type)
 }

@@ -1,22 +1,20 @@
 //! One wildcard subscription that sorts its messages into a mailbox for each call.
 
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use async_nats::{Client, Message, Subject, Subscriber};
+use async_nats::{Client, Message, Subject};
 use foldhash::HashMap;
-use futures_util::StreamExt;
 use parking_lot::Mutex;
 use pillion_wire::{Code, Error};
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::signals::{CANCEL, signal};
+use super::queue::{self, QUEUE_BYTES};
+use super::signals::{CANCEL, LAST, signal};
+use super::subscription::take_all;
 
-/// How many unread bytes a mailbox holds. Only a peer without flow control can get this far ahead.
-const MAILBOX_BYTES: usize = 32 << 20;
-
-type Slots = Arc<Mutex<HashMap<u64, Slot>>>;
+type Slots = Arc<Mutex<HashMap<u64, queue::Sender>>>;
 
 pub struct Inbox {
     prefix: String,
@@ -25,59 +23,59 @@ pub struct Inbox {
     _sorter: AbortOnDropHandle<()>,
 }
 
-struct Slot {
-    messages: mpsc::UnboundedSender<Message>,
-    unread: Arc<AtomicUsize>,
-}
-
 /// The messages sent to one subject, until it is dropped.
 pub struct Mailbox {
     pub subject: Subject,
     number: u64,
     slots: Slots,
-    messages: mpsc::UnboundedReceiver<Message>,
-    unread: Arc<AtomicUsize>,
+    messages: queue::Receiver,
 }
 
 impl Inbox {
     pub async fn open(client: &Client) -> Result<Self, Error> {
         let prefix = format!("{}.", client.new_inbox());
-        let messages = client.subscribe(format!("{prefix}*")).await.map_err(super::failed)?;
+        let mut messages = client.subscribe(format!("{prefix}*")).await.map_err(super::failed)?;
         let slots = Slots::default();
-        let sorter = tokio::spawn(sort(client.clone(), messages, prefix.len(), slots.clone()));
+        let sorter = Sorter { client: client.clone(), prefix: prefix.len(), slots: slots.clone() };
+        let sorter = tokio::spawn(async move {
+            take_all(&mut messages, |message| sorter.sort(message)).await;
+        });
         Ok(Self { prefix, next: 0.into(), slots, _sorter: AbortOnDropHandle::new(sorter) })
     }
 
     pub fn mailbox(&self) -> Mailbox {
         let number = self.next.fetch_add(1, Ordering::Relaxed);
-        let (sender, messages) = mpsc::unbounded_channel();
-        let unread = Arc::<AtomicUsize>::default();
-        self.slots.lock().insert(number, Slot { messages: sender, unread: unread.clone() });
-        let subject = format!("{}{number}", self.prefix).into();
-        Mailbox { subject, number, slots: self.slots.clone(), messages, unread }
+        let (sender, messages) = queue::queue();
+        self.slots.lock().insert(number, sender);
+        let subject = [&self.prefix, itoa::Buffer::new().format(number)].concat().into();
+        Mailbox { subject, number, slots: self.slots.clone(), messages }
     }
 }
 
-async fn sort(client: Client, mut messages: Subscriber, prefix: usize, slots: Slots) {
-    while let Some(message) = messages.next().await {
-        let Ok(number) = message.subject[prefix..].parse() else { continue };
-        let asker = {
-            let mut slots = slots.lock();
-            match slots.get(&number) {
-                Some(slot) => {
-                    if slot.unread.fetch_add(message.length, Ordering::Relaxed) > MAILBOX_BYTES {
-                        slots.remove(&number);
-                    } else {
-                        slot.messages.send(message).ok();
-                    }
-                    None
+struct Sorter {
+    client: Client,
+    prefix: usize,
+    slots: Slots,
+}
+
+impl Sorter {
+    fn sort(&self, message: Message) {
+        let number = message.subject.get(self.prefix..).and_then(|number| number.parse().ok());
+        let Some(number) = number else { return };
+        let mut slots = self.slots.lock();
+        match slots.get(&number) {
+            // Only a peer without flow control can get so far ahead that this fails.
+            Some(slot) => {
+                if !slot.offer(message) {
+                    slots.remove(&number);
                 }
-                None => message.reply,
             }
-        };
-        // Only signals carry a reply subject, and this one is for a call that is over.
-        if let Some(asker) = asker {
-            client.publish(asker, signal(CANCEL, 0)).await.ok();
+            // The call is over here, and a node that still works on it should hear so.
+            None => {
+                let Some(asker) = message.reply.filter(|reply| *reply != LAST) else { return };
+                let client = self.client.clone();
+                tokio::spawn(async move { client.publish(asker, signal(CANCEL, 0)).await });
+            }
         }
     }
 }
@@ -85,12 +83,10 @@ async fn sort(client: Client, mut messages: Subscriber, prefix: usize, slots: Sl
 impl Mailbox {
     /// The next message. Cancelling this future loses nothing.
     pub async fn next(&mut self) -> Result<Message, Error> {
-        let Some(message) = self.messages.recv().await else {
-            let message = format!("the reader fell more than {MAILBOX_BYTES} bytes behind");
-            return Err(Error::new(Code::BackpressureDrop, message));
-        };
-        self.unread.fetch_sub(message.length, Ordering::Relaxed);
-        Ok(message)
+        poll_fn(|cx| self.messages.poll_next(cx)).await.ok_or_else(|| {
+            let message = format!("the reader fell more than {QUEUE_BYTES} bytes behind");
+            Error::new(Code::BackpressureDrop, message)
+        })
     }
 
     pub fn is_empty(&self) -> bool {

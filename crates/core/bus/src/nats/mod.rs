@@ -5,49 +5,51 @@
 
 mod caller;
 mod inbox;
+mod peers;
+mod queue;
 mod reorder;
 mod responder;
 mod signals;
+mod subscription;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{Client, ConnectOptions, Event, ServerAddr, Subject, Subscriber};
+use async_nats::{Client, ConnectOptions, Event, ServerAddr, Statistics, Subject};
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
-use pillion_wire::{Envelope, Error, Name};
+use pillion_wire::{Envelope, Error};
 
 pub(crate) use caller::remote;
 use inbox::Inbox;
+use peers::Peers;
 pub(crate) use responder::{Outlet, listen};
+pub(crate) use subscription::Events;
 
 /// How long the broker may take to accept a connection or to answer.
 const BROKER_WAIT: Duration = Duration::from_secs(5);
+
+/// How many messages may wait to be written. Past that, senders wait.
+const UNSENT: usize = 512;
 
 /// One connection, with the one subscription that all its calls share.
 pub(crate) struct Nats {
     client: Client,
     inbox: Inbox,
+    peers: Peers,
+    statistics: Arc<Statistics>,
 }
 
 impl Nats {
     pub async fn connect(url: &str, name: &str) -> Result<Arc<Self>, Error> {
-        // No message repeats the URL, which may hold a password.
-        let server: ServerAddr =
-            url.parse().map_err(|error| Error::invalid(format!("bad NATS URL: {error}")))?;
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let options = match (server.username(), server.password()) {
-            (Some(user), Some(password)) => {
-                ConnectOptions::with_user_and_password(decoded(user), decoded(password))
-            }
-            (Some(token), None) => ConnectOptions::with_token(decoded(token)),
-            _ => ConnectOptions::new(),
-        };
+        let (server, options) = split_credentials(url)?;
         let address = format!("{}:{}", server.host(), server.port());
         let client = options
             .name(name)
             .connection_timeout(BROKER_WAIT)
+            .client_capacity(UNSENT)
             // Subjects are made from checked names.
             .skip_subject_validation(true)
             .event_callback(|event| async move {
@@ -60,23 +62,8 @@ impl Nats {
             .await
             .map_err(|error| Error::transport(format!("cannot use NATS at {address}: {error}")))?;
         let inbox = Inbox::open(&client).await?;
-        Ok(Arc::new(Self { client, inbox }))
-    }
-
-    /// Subscribes, and returns once the broker knows of it.
-    pub async fn subscribe(
-        &self,
-        subject: String,
-        queue_group: Option<&Name>,
-    ) -> Result<Subscriber, Error> {
-        self.connected()?;
-        let subscriber = match queue_group {
-            Some(group) => self.client.queue_subscribe(subject, group.to_string()).await,
-            None => self.client.subscribe(subject).await,
-        };
-        let subscriber = subscriber.map_err(failed)?;
-        self.round_trip().await?;
-        Ok(subscriber)
+        let statistics = client.statistics();
+        Ok(Arc::new(Self { client, inbox, peers: Peers::default(), statistics }))
     }
 
     /// The wire form of `envelope`, if the broker will carry it.
@@ -118,12 +105,41 @@ impl Nats {
         tokio::time::timeout(BROKER_WAIT, echo).await.map_err(silent)?
     }
 
+    /// How often the connection has been made.
+    fn connects(&self) -> u64 {
+        self.statistics.connects.load(Ordering::Relaxed)
+    }
+
     pub fn connected(&self) -> Result<(), Error> {
         match self.client.connection_state() {
             State::Disconnected => Err(Error::transport("the connection to NATS is down")),
             _ => Ok(()),
         }
     }
+}
+
+/// Takes the credentials out of `url`, so that no error or log can repeat them.
+fn split_credentials(url: &str) -> Result<(ServerAddr, ConnectOptions), Error> {
+    let bad = |error| Error::invalid(format!("bad NATS URL: {error}"));
+    let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
+    // Such a URL would parse with a part of the password as its host.
+    if after_scheme.rsplit_once('@').is_some_and(|(user, _)| user.contains(['/', '?', '#'])) {
+        return Err(Error::invalid("bad NATS URL: percent-encode / ? and # in its credentials"));
+    }
+    let server: ServerAddr = url.parse().map_err(bad)?;
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let options = match (server.username(), server.password()) {
+        (Some(user), Some(password)) => {
+            ConnectOptions::with_user_and_password(decoded(user), decoded(password))
+        }
+        (Some(token), None) => ConnectOptions::with_token(decoded(token)),
+        _ => ConnectOptions::new(),
+    };
+    let mut url = server.into_inner();
+    url.set_password(None)
+        .and_then(|()| url.set_username(""))
+        .map_err(|()| Error::invalid("bad NATS URL: it has no host"))?;
+    Ok((ServerAddr::from_url(url).map_err(bad)?, options))
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {

@@ -55,3 +55,58 @@ impl Reorder {
         reported.unwrap_or_else(|| Error::transport(format!("frame {} was lost", self.expected)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pillion_wire::{Payload, event_type};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn frame(seq: u64) -> Envelope {
+        let mut frame = Envelope::new(event_type::DELTA, Payload::default());
+        frame.seq = seq;
+        frame
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(64)
+        })]
+
+        #[test]
+        fn shuffled_and_repeated_frames_come_once_in_order(
+            arrivals in Just((0..100).chain(0..100).collect::<Vec<u64>>()).prop_shuffle()
+        ) {
+            let (mut order, mut delivered) = (Reorder::default(), Vec::new());
+            for seq in arrivals {
+                delivered.extend(order.handle(frame(seq)).unwrap());
+                delivered.extend(std::iter::from_fn(|| order.poll()));
+            }
+            prop_assert!(delivered.iter().map(|frame| frame.seq).eq(0..100));
+            prop_assert!(!order.has_gap());
+        }
+    }
+
+    #[test]
+    fn a_frame_too_far_ahead_fails() {
+        assert_eq!(Reorder::default().handle(frame(1023)), Ok(None));
+        for seq in [1024, u64::MAX] {
+            let error = Reorder::default().handle(frame(seq)).unwrap_err();
+            assert_eq!(error.code, Code::BackpressureDrop);
+        }
+    }
+
+    #[test]
+    fn a_full_buffer_takes_only_repeats_and_the_missing_frame() {
+        let mut order = Reorder::default();
+        for seq in (1..=256).chain([7]) {
+            assert_eq!(order.handle(frame(seq)), Ok(None));
+        }
+        assert_eq!(order.handle(frame(257)).unwrap_err().code, Code::BackpressureDrop);
+        assert!(order.handle(frame(0)).unwrap().is_some());
+    }
+}

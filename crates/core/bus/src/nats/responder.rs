@@ -1,41 +1,39 @@
 //! The serving side: requests come from the broker, and frames go back to `reply_to`.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_nats::{Message, StatusCode, Subject};
 use bytes::Bytes;
-use futures_util::StreamExt;
 use pillion_wire::{Envelope, Error, Name, Payload, Text, event_type};
 use serde::Deserialize;
 use tokio::sync::{Mutex, watch};
 use tokio::task::coop;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Nats;
-use super::signals::{self, ALIVE, BEAT, CREDIT, SILENCE, signal};
+use super::inbox::Mailbox;
+use super::signals::{self, ALIVE, BEAT, CREDIT, LAST, SILENCE, signal};
+use super::subscription::Subscription;
 use crate::routes::Served;
 use crate::{Bus, Kind, exchange};
 
-/// Takes requests for `served` until the handle is dropped or the bus drains.
+/// Takes requests for `served` until the subscription is dropped or the bus drains. The broker then
+/// chooses other nodes, and what it has already sent here is still served.
 pub async fn listen(
     nats: &Arc<Nats>,
     bus: &Bus,
     served: Arc<Served>,
-) -> Result<AbortOnDropHandle<()>, Error> {
+) -> Result<Subscription, Error> {
     let subject = bus.subject(None, "invoke", &served.target.name)?;
-    let mut requests = nats.subscribe(subject, served.target.queue_group.as_ref()).await?;
-    let (nats, bus) = (nats.clone(), bus.clone());
-    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
-        let spawn = |message| {
-            tokio::spawn(Box::pin(respond(nats.clone(), bus.clone(), served.clone(), message)));
-            async {}
-        };
-        (&mut requests).take_until(bus.gate().draining()).for_each(spawn).await;
-        // The broker now chooses other nodes; what it has already sent here is still served.
-        if requests.drain().await.is_ok() {
-            requests.for_each(spawn).await;
+    let (queue_group, gate) = (served.target.queue_group.clone(), bus.gate().clone());
+    let (own, bus, listening) = (nats.clone(), bus.clone(), bus.shared.responders.token());
+    let take = move |message: Message| {
+        // An empty message only asks whether anyone is here.
+        if !message.payload.is_empty() {
+            let respond = respond(own.clone(), bus.clone(), served.clone(), message);
+            listening.task_tracker().spawn(Box::pin(respond));
         }
-    })))
+    };
+    nats.subscribe(subject, queue_group.as_ref(), async move { gate.draining().await }, take).await
 }
 
 async fn respond(nats: Arc<Nats>, bus: Bus, served: Arc<Served>, message: Message) {
@@ -85,7 +83,7 @@ async fn respond(nats: Arc<Nats>, bus: Bus, served: Arc<Served>, message: Messag
         biased;
         () = work => {}
         // A busy handler uses up the task's budget, which must not hide a cancel.
-        () = coop::unconstrained(outlet.caller_gone()), if window.is_some() => {}
+        () = coop::unconstrained(async { Box::pin(outlet.caller_gone()).await }), if window.is_some() => {}
     }
     outlet.read.send_replace(u64::MAX);
 }
@@ -121,6 +119,8 @@ pub struct Outlet {
     to: Subject,
     window: Option<u64>,
     last_only: bool,
+    /// Where the caller sends signals. A call that is answered at once needs no such place.
+    signals: OnceLock<(Subject, Mutex<Mailbox>)>,
     /// Held while a message is published, so that numbers go out in order and none is skipped.
     sent: Mutex<Sent>,
     /// How many bytes the caller has read; `u64::MAX` once the call is over.
@@ -135,7 +135,8 @@ struct Sent {
 
 impl Outlet {
     fn new(nats: Arc<Nats>, to: Subject, window: Option<u64>, last_only: bool) -> Self {
-        Self { nats, to, window, last_only, sent: Mutex::default(), read: watch::Sender::new(0) }
+        let (signals, sent, read) = Default::default();
+        Self { nats, to, window, last_only, signals, sent, read }
     }
 
     pub async fn send(&self, frame: &mut Envelope) -> Result<(), Error> {
@@ -154,7 +155,9 @@ impl Outlet {
         frame.seq = sent.frames;
         let message = self.nats.encode(frame)?;
         let size = message.len() as u64;
-        self.publish(None, message).await?;
+        // A slow reader gets to the first signal only after the frames before it.
+        let first = sent.frames == 0 && self.window.is_some();
+        self.publish(first.then(|| self.signals().0.clone()), message).await?;
         sent.frames += 1;
         sent.bytes += size;
         Ok(())
@@ -176,7 +179,8 @@ impl Outlet {
             self.nats.encode(&last)
         });
         end(&mut last);
-        if let Err(error) = async { self.publish(None, message?).await }.await {
+        if let Err(error) = async { self.publish(self.window.map(|_| LAST), message?).await }.await
+        {
             tracing::warn!("a reply was lost: {error}");
         }
     }
@@ -189,8 +193,8 @@ impl Outlet {
 
     /// Exchanges signals with the caller, and resolves when it has cancelled or died.
     async fn caller_gone(&self) {
-        let mut mailbox = self.nats.inbox.mailbox();
-        let own = mailbox.subject.clone();
+        let (own, mailbox) = self.signals();
+        let mut mailbox = mailbox.lock().await;
         let beat = async {
             loop {
                 let sent = self.sent.lock().await;
@@ -214,6 +218,13 @@ impl Outlet {
             () = beat => {}
             () = listen => {}
         }
+    }
+
+    fn signals(&self) -> &(Subject, Mutex<Mailbox>) {
+        self.signals.get_or_init(|| {
+            let mailbox = self.nats.inbox.mailbox();
+            (mailbox.subject.clone(), Mutex::new(mailbox))
+        })
     }
 
     async fn publish(&self, reply: Option<Subject>, message: Bytes) -> Result<(), Error> {

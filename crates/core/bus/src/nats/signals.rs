@@ -1,12 +1,13 @@
 //! What two Pillion nodes add to the plain protocol.
 //!
 //! The caller offers it with `acp.*` keys in the request. A responder that cannot answer at once
-//! sends [`ALIVE`], and the NATS reply subject of that tells the caller where to send [`CREDIT`]
-//! and [`CANCEL`]. Each side repeats its signal every [`BEAT`], with a reply subject, so that the
-//! broker's "no responders" tells it when the other's connection is gone.
+//! sends [`ALIVE`]. The NATS reply subject of that, and of a stream's first frame, tells the caller
+//! where to send [`CREDIT`] and [`CANCEL`]. Each side repeats its signal every [`BEAT`], with a
+//! reply subject, so that the broker's "no responders" tells it when the other's connection is gone.
 
 use std::time::Duration;
 
+use async_nats::Subject;
 use bytes::Bytes;
 use pillion_wire::{Envelope, Metadata, Payload, RunId, Uuid};
 use serde::Deserialize;
@@ -21,6 +22,9 @@ pub const ALIVE: &str = "acp.alive";
 pub const CREDIT: &str = "acp.credit";
 /// From either side: it has no such call, or has given it up.
 pub const CANCEL: &str = "acp.cancel";
+
+/// The NATS reply subject of a last frame. It only says that a Pillion node sent the frame.
+pub const LAST: Subject = Subject::from_static("acp");
 
 pub const BEAT: Duration = Duration::from_millis(500);
 
@@ -40,8 +44,8 @@ pub fn signal(event_type: &str, seq: u64) -> Bytes {
 pub fn offer(metadata: &mut Metadata, call: &CallInfo, timeout: Option<Duration>, recorded: bool) {
     metadata.insert("acp.window", WINDOW);
     metadata.insert("acp.call_id", &*call.id.simple().encode_lower(&mut Uuid::encode_buffer()));
-    // A root call's run follows from its id.
-    if call.link != Link::Root {
+    // The run of most root calls follows from their id.
+    if call.link != Link::Root || call.depth > 0 || call.run.trace_id() != call.id.as_u128() {
         metadata.insert("acp.run_id", &*call.run);
         metadata.insert("acp.link", json!(call.link));
         metadata.insert("acp.depth", call.depth);
@@ -75,7 +79,7 @@ pub fn accept(mut envelope: Envelope) -> (Request, Lineage, Option<u64>) {
         parent: id("acp.parent_id"),
         depth: number("acp.depth").map_or(0, |depth| depth.try_into().unwrap_or(u8::MAX)),
         recorded: keys.get("acp.recorded") == Some(&Value::Bool(true)),
-        routed: true,
+        accepted: true,
     };
     (request, lineage, number("acp.window"))
 }
