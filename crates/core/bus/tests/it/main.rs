@@ -17,7 +17,8 @@ macro_rules! on_both_transports {
             #[tokio::test]
             #[ignore = "needs nats-server"]
             async fn $scenario() {
-                let net = crate::support::Net::Nats(crate::broker::Broker::start(&[]).await);
+                let broker = crate::broker::Broker::start(&[]).await;
+                let net = crate::support::Net::Nats(Box::new(broker));
                 crate::support::soon(super::$scenario(&net)).await;
             }
         )*}

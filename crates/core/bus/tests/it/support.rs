@@ -16,7 +16,7 @@ pub const NEVER: Duration = Duration::from_secs(3600);
 
 pub enum Net {
     Memory,
-    Nats(Broker),
+    Nats(Box<Broker>),
 }
 
 impl Net {
