@@ -172,6 +172,10 @@ pub fn is_refusal(error: &Error) -> bool {
     error.code == Code::InvalidRequest || cause(error, "status") == Some(403)
 }
 
+pub fn is_throttled(error: &Error) -> bool {
+    cause(error, "status") == Some(429)
+}
+
 fn cause(error: &Error, key: &str) -> Option<u64> {
     error.cause.as_ref()?.get(key)?.as_u64()
 }

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::answer::Answerers;
-use crate::client::{Client, Synced, Timeline, is_refusal};
+use crate::client::{Client, Synced, Timeline, is_refusal, is_throttled};
 use crate::config::FirstSync;
 use crate::message::Event;
 use crate::state::{State, Waiting};
@@ -129,7 +129,10 @@ impl Follower {
         to: &str,
     ) -> Result<(), Error> {
         loop {
-            let page = match self.client.between(batch.room, &from, to).await {
+            // Reading the whole batch again would run into the same rate limit again.
+            let page =
+                self.client.persist(is_throttled, || self.client.between(batch.room, &from, to));
+            let page = match page.await {
                 Err(error) if is_refusal(&error) => {
                     tracing::error!("a gap in {} cannot be read: {}", batch.room, error.message);
                     return Ok(());

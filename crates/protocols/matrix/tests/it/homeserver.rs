@@ -32,6 +32,8 @@ pub struct Rooms {
     /// What the next syncs and sends fail with.
     pub sync_faults: VecDeque<(u16, Value)>,
     pub send_faults: VecDeque<(u16, Value)>,
+    /// Every third request for a page gets a 429.
+    pages: usize,
     /// A send is stored, but never acknowledged.
     pub swallow_replies: bool,
 }
@@ -123,7 +125,11 @@ async fn sync(State(server): State<Homeserver>, Query(query): Params) -> Respons
     Json(json!({"next_batch": now.to_string(), "rooms": {"join": join}})).into_response()
 }
 
-async fn messages(server: State<Homeserver>, room: Path<String>, query: Params) -> Json<Value> {
+async fn messages(server: State<Homeserver>, room: Path<String>, query: Params) -> Response {
+    server.state.lock().pages += 1;
+    if server.state.lock().pages.is_multiple_of(3) {
+        return fault((429, json!({"retry_after_ms": 1})));
+    }
     let (end, chunk): (_, Vec<_>) = if query["dir"] == "b" {
         (None, server.within(&room, 0, usize::MAX).into_iter().rev().collect())
     } else {
@@ -131,7 +137,8 @@ async fn messages(server: State<Homeserver>, room: Path<String>, query: Params) 
         let page: Vec<_> = server.within(&room, from, to).into_iter().take(PAGE).collect();
         (page.last().map(|(at, _)| (at + 1).to_string()), page)
     };
-    Json(json!({"chunk": chunk.into_iter().map(|(_, event)| event).collect::<Value>(), "end": end}))
+    let chunk: Value = chunk.into_iter().map(|(_, event)| event).collect();
+    Json(json!({"chunk": chunk, "end": end})).into_response()
 }
 
 async fn event(server: State<Homeserver>, Path((_, id)): Path<(String, String)>) -> Json<Value> {
