@@ -18,6 +18,7 @@ mod state;
 mod store;
 mod tokens;
 mod validate;
+mod view;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub use runs::{
 };
 use store::Store;
 pub use tokens::TokenRow;
+pub use view::{EventData, View, ViewAccess, ViewRow};
 
 /// A handle on one store. Clones share it, and so may other processes.
 ///

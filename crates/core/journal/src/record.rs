@@ -91,8 +91,12 @@ impl Record {
     /// but neither starts it nor keeps it going.
     pub fn moves_a_run(&self) -> bool {
         let Self::Event(event) = self else { return true };
-        let about_a_run = ["knowledge.", "hint."].iter().any(|kind| event.r#type.starts_with(kind));
-        !event.context.run.is_empty() && !about_a_run
+        !event.context.run.is_empty() && !self.is_about_knowledge()
+    }
+
+    pub fn is_about_knowledge(&self) -> bool {
+        let Self::Event(event) = self else { return false };
+        ["knowledge.", "hint."].iter().any(|kind| event.r#type.starts_with(kind))
     }
 }
 

@@ -69,6 +69,14 @@ impl Store {
         self.run(move |database| database.expire_runs(nanos(now))).await
     }
 
+    pub async fn view<T: Send + 'static>(
+        &self,
+        access: crate::ViewAccess,
+        work: impl FnOnce(&dyn crate::View) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run(move |database| database.view(access, work)).await
+    }
+
     pub async fn add_token(&self, token: TokenRow) -> Result<()> {
         self.run(move |database| database.add_token(&token)).await
     }

@@ -27,6 +27,10 @@ CREATE TABLE postings (
     PRIMARY KEY (term, period, block)
 ) STRICT, WITHOUT ROWID;
 
+-- The records about knowledge and hints, and the view that is kept of them.
+CREATE TABLE view_feed (seq INTEGER PRIMARY KEY) STRICT;
+CREATE TABLE view_rows (key BLOB PRIMARY KEY, value BLOB NOT NULL) STRICT, WITHOUT ROWID;
+
 CREATE TABLE runs (
     seq INTEGER PRIMARY KEY, -- the record that opened the run
     project TEXT NOT NULL,

@@ -7,6 +7,7 @@ mod search;
 mod sieve;
 mod state;
 mod tokens;
+mod view;
 
 use std::path::Path;
 
@@ -68,6 +69,7 @@ impl Database {
                     opens_run = run.seq == seq;
                 }
                 insert.execute(params![seq, received, opens_run, shape, body])?;
+                view::feed(db, seq, record)?;
                 index.add(seq, record, opens_run, body.len());
                 statuses.push(IngestStatus::Accepted);
             }

@@ -53,7 +53,7 @@ fn create(path: &Path) -> io::Result<()> {
 
 fn prepare(mut db: Connection) -> Result<Connection> {
     db.busy_timeout(PATIENCE)?;
-    db.set_prepared_statement_cache_capacity(32);
+    db.set_prepared_statement_cache_capacity(64);
     // A file that we refuse must not even be checkpointed.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     let found = format(&db)?;
