@@ -1,0 +1,87 @@
+//! What Pillion learns from its record: lessons, the hints that hand them back, and curation.
+//!
+//! Start with [`Experience`]. A lesson changes only through `knowledge.*` and `hint.*` events in
+//! the journal, so to add one, ingest a `knowledge.proposed` event.
+
+mod catalog;
+mod curate;
+mod embed;
+mod error;
+mod hints;
+mod history;
+mod lesson;
+mod list;
+mod model;
+mod neighbors;
+mod routes;
+mod search;
+mod settings;
+mod shelf;
+mod tool;
+mod view;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use curate::{Curation, Verdict};
+pub use error::Error;
+use error::Result;
+pub use hints::{ContextBlock, Hint, HintRequest, Hints, Match, Skill};
+pub use history::{Chain, ChainLink, Diff, DiffCount};
+pub use lesson::{HistoryEntry, Kind, Lesson, Reach, Relationship, State, Usage};
+pub use list::{Facets, LessonPage, LessonQuery};
+pub use neighbors::{Gap, Neighbor, Neighbors};
+use pillion_journal::Journal;
+pub use settings::Settings;
+
+/// The knowledge in one journal. Clones share it, and other processes may use the same store.
+///
+/// Every read sees the events that were acknowledged before it began. A method that names a project
+/// trusts its caller to have checked access to it.
+#[derive(Clone)]
+pub struct Experience(Arc<Shared>);
+
+struct Shared {
+    journal: Journal,
+    settings: Arc<Settings>,
+    embedder: model::Embedder,
+    shelves: shelf::Shelves,
+}
+
+impl Experience {
+    /// Starts nothing and loads nothing: the model and a project's lessons are read at first use.
+    pub fn new(journal: Journal, settings: Settings) -> Self {
+        let embedder = model::Embedder::new(settings.embedding_model.as_deref());
+        let (settings, shelves) = (Arc::new(settings), shelf::Shelves::default());
+        Self(Arc::new(Shared { journal, settings, embedder, shelves }))
+    }
+
+    /// The journal that the knowledge comes from.
+    pub fn journal(&self) -> &Journal {
+        &self.0.journal
+    }
+
+    /// Takes in new events as they arrive, so that no read meets a backlog, and frees the memory of
+    /// projects that are not in use. It never ends: spawn it, and abort it to stop.
+    pub async fn follow(self) {
+        let mut failing = false;
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let done = self.tend_shelves().await;
+            if let Some(error) = done.as_ref().err().filter(|_| !failing) {
+                tracing::warn!(%error, "cannot bring the knowledge view up to date");
+            }
+            failing = done.is_err();
+        }
+    }
+}
+
+/// Runs work that is too long for an async thread.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

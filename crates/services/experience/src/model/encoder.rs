@@ -1,0 +1,78 @@
+//! Turns text into a vector with a sentence-transformer in ONNX form.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+
+use rten::{Model, ModelOptions, RunOptions, ThreadPool, Value};
+use sha2::{Digest, Sha256};
+use tokenizers::{EncodeOptions, Override, Tokenizer, TruncationParams};
+
+use crate::search::vectors::Direction;
+
+/// Sentence models are trained on about this many tokens, and time grows faster than length.
+const TOKENS: usize = 256;
+
+/// No more of a text than this can fall within [`TOKENS`].
+const BYTES: usize = 16 * TOKENS;
+
+pub struct Encoder {
+    /// A checksum of its files, under which its vectors are stored.
+    pub id: String,
+    model: Model,
+    tokenizer: Tokenizer,
+    threads: Arc<ThreadPool>,
+}
+
+impl Encoder {
+    pub fn load(weights: &Path, tokenizer: &Path) -> Result<Self, String> {
+        let named = |path: &Path, error: &dyn Error| format!("{}: {error}", path.display());
+        let read = |path| std::fs::read(path).map_err(|error| named(path, &error));
+        let (graph, vocabulary) = (read(weights)?, read(tokenizer)?);
+        let id = Sha256::new().chain_update(&graph).chain_update(&vocabulary).finalize();
+        let model = ModelOptions::with_all_ops().prepack_weights(true).load(graph);
+        // The matrices are small, so further threads would only wait for each other.
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+        let encoder = Self {
+            id: super::hex(&id),
+            model: model.map_err(|error| named(weights, &error))?,
+            tokenizer: tokenizers::from_bytes(vocabulary).map_err(|e| named(tokenizer, &*e))?,
+            threads: Arc::new(ThreadPool::with_num_threads(cores)),
+        };
+        encoder.run("a trial").map_err(|error| named(weights, &*error))?;
+        Ok(encoder)
+    }
+
+    /// The mean of the vectors of the text's tokens. Texts go one at a time, since a quantised
+    /// model's result depends on what else is in the batch.
+    pub fn embed(&self, text: &str) -> Option<Direction> {
+        self.run(text).inspect_err(|error| tracing::warn!(%error, "cannot embed a text")).ok()
+    }
+
+    fn run(&self, text: &str) -> Result<Direction, Box<dyn Error + Send + Sync>> {
+        let mut options = EncodeOptions::default();
+        options.padding = Override::Off;
+        options.truncation = TruncationParams::new(TOKENS).into();
+        let text = &text[..text.floor_char_boundary(BYTES)];
+        let encodings = self.tokenizer.encode(text, &options).wait()?;
+        let ids = encodings.first().ok_or("the tokenizer gave nothing")?.ids();
+        let mut inputs = Vec::new();
+        for &input in self.model.input_ids() {
+            let values = match self.model.node_info(input).and_then(|node| node.name()) {
+                Some("input_ids") => ids.iter().map(|id| *id as i32).collect(),
+                Some("attention_mask") => vec![1; ids.len()],
+                _ => vec![0; ids.len()],
+            };
+            inputs.push((input, Value::from_shape([1, ids.len()], values)?.into()));
+        }
+        let output = *self.model.output_ids().first().ok_or("the model has no output")?;
+        let options = RunOptions::default().with_thread_pool(Some(Arc::clone(&self.threads)));
+        let [tokens] = self.model.run_n(inputs, [output], Some(options))?;
+        let ([_, _, width], values) = tokens.into_shape_vec::<f32, 3>()?;
+        let mut sum = vec![0.0; width];
+        for token in values.chunks_exact(width) {
+            sum.iter_mut().zip(token).for_each(|(sum, value)| *sum += value);
+        }
+        Ok(Direction::of(&sum))
+    }
+}

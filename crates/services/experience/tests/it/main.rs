@@ -1,0 +1,6 @@
+//! Tests of the library, on words and uploaded vectors. None needs the embedding model.
+
+mod fold;
+mod hints;
+mod rig;
+mod sharing;
