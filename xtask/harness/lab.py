@@ -22,7 +22,7 @@ PATIENCE = 60.0
 # Settings of the developer's own node must not reach the nodes under test.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("PILLION_")}
 
-# Children have sessions of their own, so these signals must unwind the stack as Ctrl-C does.
+# Children have process groups of their own, so these signals must unwind the stack as Ctrl-C does.
 for ending in (signal.SIGTERM, signal.SIGHUP):
     signal.signal(ending, signal.default_int_handler)
 
@@ -82,7 +82,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                start_new_session=True,
+                process_group=0,
             )
         self.pid = self._child.pid
 
