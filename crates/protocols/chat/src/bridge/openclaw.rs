@@ -1,23 +1,25 @@
 //! `openclaw_chat_sse`: an agent of an OpenClaw gateway, through its chat completions endpoint.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
 use pillion_bus::bridge::{ConfigError, Spec};
+use pillion_edge::settings::Seconds;
 use pillion_wire::Error;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::backend::{Backend, ChatBridge, Endpoint, Flow, Reader, Turn};
-use super::settings::{BaseUrl, Header, Mappings, Seconds, json_headers};
+use super::settings::{BaseUrl, Mappings, json_headers};
 use crate::assemble::{Completion, Fold, ToolCall, new_fold};
 use crate::call::Api;
 use crate::upstream::{TIMEOUT, join};
 
 pub fn new(spec: &Spec) -> Result<ChatBridge<OpenClaw>, ConfigError> {
     let (config, mappings): (Config, Mappings) = (spec.config()?, spec.mappings()?);
-    if config.token.0.is_empty() {
+    if config.token.trim().is_empty() {
         return Err(ConfigError::new("config.token", "give the gateway's token"));
     }
     let session_header = mappings.session_field.as_deref().unwrap_or("x-openclaw-session-key");
@@ -26,7 +28,7 @@ pub fn new(spec: &Spec) -> Result<ChatBridge<OpenClaw>, ConfigError> {
     Ok(ChatBridge(Arc::new(Endpoint {
         backend: OpenClaw { model: config.model, session_header },
         url: join(&config.base_url.0, Api::Chat.path(), None),
-        headers: json_headers(Some(config.token)),
+        headers: json_headers(&BTreeMap::new(), Some(&config.token))?,
         reserved: ["model", "messages", "stream", "user"],
         mappings,
         patience: config.request_timeout.map_or(Duration::from_secs(60), |seconds| seconds.0),
@@ -38,7 +40,7 @@ pub fn new(spec: &Spec) -> Result<ChatBridge<OpenClaw>, ConfigError> {
 #[serde(deny_unknown_fields)]
 struct Config {
     base_url: BaseUrl,
-    token: Header,
+    token: String,
     model: String,
     request_timeout: Option<Seconds>,
     timeout: Option<Seconds>,

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderValue, Method};
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
 use pillion_bus::{Call, Reply};
 use pillion_edge::client::Url;
+use pillion_edge::settings::{Seconds, bearer};
 use pillion_wire::Error;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::forward::{forward, forward_plain};
-use super::settings::{BaseUrl, Header, Mappings, Seconds, json_headers};
+use super::settings::{BaseUrl, Mappings, json_headers};
 use crate::body::{RequestBody, is_unedited};
 use crate::call::{Api, Dialect, ModelCall};
 use crate::upstream::{PATIENCE, TIMEOUT, Upstream, join};
@@ -28,9 +29,9 @@ pub struct Provider {
 #[serde(deny_unknown_fields)]
 struct Config {
     base_url: BaseUrl,
-    token: Option<Header>,
+    token: Option<String>,
     model: Option<String>,
-    headers: Option<BTreeMap<String, Header>>,
+    headers: Option<BTreeMap<String, String>>,
     timeout: Option<Seconds>,
     request_timeout: Option<Seconds>,
 }
@@ -49,28 +50,24 @@ impl Provider {
     pub fn new(dialect: Dialect, spec: &Spec) -> Result<Self, ConfigError> {
         let (config, _): (Config, Mappings) = (spec.config()?, spec.mappings()?);
         let BaseUrl(mut base) = config.base_url;
-        let mut headers = match dialect {
-            Dialect::OpenAi => json_headers(config.token),
-            Dialect::Anthropic => {
-                // Anthropic's clients take a base URL without the version, and OpenAI's with it.
-                if !base.path().trim_end_matches('/').ends_with("/v1") {
-                    base = join(&base, "v1", None);
-                }
-                let key = config.token.filter(|token| !token.0.is_empty());
-                let mut headers = json_headers(None);
-                headers.extend(key.map(|key| (HeaderName::from_static("x-api-key"), key.0)));
-                headers
+        let mut given = config.headers.unwrap_or_default();
+        let mut token = config.token.filter(|token| !token.trim().is_empty());
+        if dialect == Dialect::Anthropic {
+            // Anthropic's clients take a base URL without the version, and OpenAI's with it.
+            if !base.path().trim_end_matches('/').ends_with("/v1") {
+                base = join(&base, "v1", None);
             }
-        };
-        for (name, Header(value)) in config.headers.unwrap_or_default() {
-            let wrong = |error| ConfigError::new(format!("config.headers.{name}"), error);
-            headers.insert(HeaderName::try_from(&name).map_err(wrong)?, value);
+            if let Some(key) = token.take() {
+                // This checks the key under its own name, and makes it a known secret.
+                bearer("token", &key)?;
+                given.insert("x-api-key".into(), key);
+            }
         }
         let model = config.model.unwrap_or_else(|| spec.name.to_string());
         let endpoint = Endpoint {
             dialect,
             urls: Api::ALL.map(|api| join(&base, api.path(), None)),
-            headers,
+            headers: json_headers(&given, token.as_deref())?,
             model: json!(model).to_string(),
             patience: config.request_timeout.map_or(PATIENCE, |seconds| seconds.0),
         };

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue};
+use http::HeaderMap;
 use pillion_bus::bridge::{ConfigError, Spec};
+use pillion_edge::settings::Seconds;
 use pillion_wire::Error;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::backend::{Backend, ChatBridge, Endpoint, Flow, Reader, Turn};
-use super::settings::{BaseUrl, Header, Seconds, json_headers};
+use super::settings::{BaseUrl, json_headers};
 use crate::assemble::{ToolCall, content_text, list, string};
 use crate::upstream::{TIMEOUT, join};
 
 pub fn new(spec: &Spec) -> Result<ChatBridge<QwenPaw>, ConfigError> {
     let config: Config = spec.config()?;
-    let mut headers = json_headers(config.token);
-    let agent = config.agent_id.map_or(HeaderValue::from_static("default"), |agent| agent.0);
-    headers.insert("x-agent-id", agent);
+    let agent = config.agent_id.unwrap_or_else(|| "default".into());
+    let headers = json_headers(&[("x-agent-id".into(), agent)].into(), config.token.as_deref())?;
     Ok(ChatBridge(Arc::new(Endpoint {
         backend: QwenPaw {
             user_id: config.user_id.unwrap_or_else(|| "openagentio-user".into()),
@@ -37,8 +37,8 @@ pub fn new(spec: &Spec) -> Result<ChatBridge<QwenPaw>, ConfigError> {
 #[serde(deny_unknown_fields)]
 struct Config {
     base_url: BaseUrl,
-    token: Option<Header>,
-    agent_id: Option<Header>,
+    token: Option<String>,
+    agent_id: Option<String>,
     user_id: Option<String>,
     channel: Option<String>,
     request_timeout: Option<Seconds>,

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, EXPECT, HOST};
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderValue, Method};
+use parking_lot::Mutex;
 use pillion_edge::client::{Url, network_error};
 use pillion_edge::server::{Access, Request, Response, Routes};
 use pillion_edge::{Failure, context};
+use pillion_journal::secrets;
 use pillion_wire::{Name, RunId};
 
 use super::{Door, envelope, errors, parse, read, refuse_websocket, response};
@@ -35,13 +37,15 @@ pub struct Passthrough {
     target: Name,
     upstream: Url,
     run: Option<RunId>,
+    /// The credentials that have been made known secrets.
+    hidden: Mutex<Vec<HeaderValue>>,
 }
 
 impl Passthrough {
     /// Model calls pass the hooks of `door` and go to `target`, which as a rule is served by
     /// [`bridge::passthrough`](crate::bridge::passthrough()).
     pub fn new(door: Door, target: Name, upstream: Url) -> Self {
-        Self { door, target, upstream, run: None }
+        Self { door, target, upstream, run: None, hidden: Mutex::default() }
     }
 
     /// Files every model call under `run`, whatever its headers say.
@@ -92,6 +96,7 @@ impl Passthrough {
                 return relay(method, url, headers, sent.into()).await;
             }
         };
+        self.hide_keys(&headers);
         // The query may hold a key, so it stays out of the envelope.
         let envelope = envelope(api, None, &request, &body);
         // A header that we cannot read may well be meant for the provider.
@@ -105,6 +110,22 @@ impl Passthrough {
         headers.remove(CONTENT_LENGTH);
         call.extensions.insert(Original { url, headers, body: sent, json: body.json });
         self.door.call(api, &self.target, call).await
+    }
+
+    /// Keeps the client's key out of the record where a provider's error or a tool repeats it. A
+    /// short key is a placeholder such as `ollama`, and each known secret slows every scan a little.
+    fn hide_keys(&self, headers: &HeaderMap) {
+        let mut hidden = self.hidden.lock();
+        for value in ["authorization", "x-api-key", "api-key"].map(|name| headers.get(name)) {
+            if let Some(value) = value.filter(|value| !hidden.contains(value))
+                && let Some(key) = value.to_str().ok().and_then(|text| text.rsplit(' ').next())
+                && key.len() >= 12
+                && hidden.len() < 256
+            {
+                secrets::register(key);
+                hidden.push(value.clone());
+            }
+        }
     }
 }
 

@@ -133,7 +133,7 @@ async fn a_cut_stays_a_cut_and_loses_nothing() {
 #[tokio::test]
 async fn an_endless_or_silent_stream_is_ended() {
     for setting in ["timeout", "request_timeout"] {
-        let mut rig = Rig::with(json!({setting: 0.5}), |door, _, routes| door.mount(routes)).await;
+        let mut rig = Rig::with(json!({setting: 2}), |door, _, routes| door.mount(routes)).await;
         let (_sent, mut asked) = rig.send(rig.post(CHAT, ASK)).await;
         asked.begin_stream().await;
         asked.hung_up().await;

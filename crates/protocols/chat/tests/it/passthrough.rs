@@ -86,3 +86,13 @@ async fn only_its_own_url_opens_it() {
     let upgrade = rig.request(Method::GET, "/r/secret/responses").header("upgrade", "WebSocket");
     assert_eq!(upgrade.send().await.unwrap().status(), 426);
 }
+
+#[tokio::test]
+async fn the_clients_key_becomes_a_known_secret() {
+    let (rig, _served) = start(|door| door).await;
+    let request = rig.request(Method::POST, "/r/secret/responses").body("{}");
+    let _sent =
+        rig.send(request.bearer_auth("of-no-known-shape").header("api-key", "ollama")).await;
+    let stored = pillion_journal::secrets::scrub("ollama refused of-no-known-shape");
+    assert_eq!(stored, "ollama refused <redacted:secret>");
+}
