@@ -15,6 +15,7 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
         metrics: node.metrics.clone(),
     };
     http.mount(&mut routes);
+    node.experience.mount(&mut routes);
     pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All).mount(&mut routes);
     pillion_chat::door::Door::new(node.bus.clone()).mount(&mut routes);
     routes

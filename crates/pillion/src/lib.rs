@@ -29,5 +29,6 @@ mod node;
 pub use config::{Config, TlsFiles};
 pub use node::{Node, NodeBuilder, NodeError};
 pub use pillion_bus::*;
+pub use pillion_experience as experience;
 pub use pillion_journal as journal;
 pub use pillion_wire::*;

@@ -3,6 +3,8 @@
 mod bus;
 mod client;
 mod demo;
+mod hints;
+mod knowledge;
 mod logging;
 mod output;
 mod place;
@@ -44,6 +46,10 @@ enum Command {
     Tail(bus::Tail),
     /// Read the record
     Runs(runs::Runs),
+    /// Find the lessons that fit a task
+    Hints(hints::Hints),
+    /// See and correct what is believed
+    Knowledge(knowledge::Knowledge),
     /// Make, list and revoke tokens
     Token(token::Token),
     /// Serve the demo's toy shop as an MCP server on stdin and stdout
@@ -61,6 +67,8 @@ impl Command {
             Self::Publish(command) => command.run().await,
             Self::Tail(command) => command.run().await,
             Self::Runs(command) => command.run().await,
+            Self::Hints(command) => command.run().await,
+            Self::Knowledge(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),
         }

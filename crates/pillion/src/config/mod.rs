@@ -36,6 +36,9 @@ pub struct Config {
     /// The bridges, in the order of their start, with their secret references still unresolved.
     #[serde(deserialize_with = "or_default")]
     pub bridges: Vec<Spec>,
+    /// How lessons are matched and shared.
+    #[serde(deserialize_with = "or_default")]
+    pub knowledge: pillion_experience::Settings,
     version: Option<Version>,
     #[serde(skip)]
     source: Source,
@@ -69,6 +72,7 @@ impl Default for Config {
             expose: Vec::new(),
             tls: None,
             bridges: Vec::new(),
+            knowledge: pillion_experience::Settings::default(),
             version: None,
             source: Source::default(),
         }

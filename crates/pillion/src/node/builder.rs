@@ -9,9 +9,11 @@ use pillion_bus::{Builder, Bus, Extensions};
 use pillion_edge::SetupError;
 use pillion_edge::auth::{Auth, StaticTokens, admin_token};
 use pillion_edge::server::{Server, Tls};
+use pillion_experience::Experience;
 use pillion_http::Metrics;
 use pillion_journal::Journal;
 
+use super::knowledge::Knowledge;
 use super::{JOURNAL_FILE, Node, NodeError, Port, advert};
 use crate::{Config, bridges, doors};
 
@@ -116,6 +118,8 @@ impl NodeBuilder {
         let metrics = Arc::new(Metrics::default());
         let bus = connect(bus.observer(metrics.clone()), &config, &journal).await?;
         let mut node = Node {
+            experience: Experience::new(journal.clone(), config.knowledge.clone()),
+            knowledge: None,
             config,
             bus,
             journal,
@@ -126,6 +130,7 @@ impl NodeBuilder {
             advert: None,
         };
 
+        node.knowledge = Some(Knowledge::start(&node, advertise).await?);
         let mut extensions = Extensions::new();
         extensions.insert(node.journal.clone());
         if let Err(error) = node.bridges.start(&node.bus, bridges, extensions).await {

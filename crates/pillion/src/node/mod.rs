@@ -2,6 +2,7 @@
 
 pub(crate) mod advert;
 mod builder;
+mod knowledge;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use futures_util::future::join_all;
 use pillion_bus::Bus;
 use pillion_bus::bridge::Runner;
 use pillion_edge::server::Serving;
+use pillion_experience::Experience;
 use pillion_http::Metrics;
 use pillion_journal::Journal;
 use tokio_util::task::AbortOnDropHandle;
@@ -29,9 +31,11 @@ pub struct Node {
     pub(crate) config: Config,
     pub(crate) bus: Bus,
     pub(crate) journal: Journal,
+    pub(crate) experience: Experience,
     pub(crate) bridges: Runner,
     pub(crate) metrics: Arc<Metrics>,
     drain_timeout: Duration,
+    knowledge: Option<knowledge::Knowledge>,
     ports: Vec<Port>,
     advert: Option<AbortOnDropHandle<()>>,
 }
@@ -78,6 +82,11 @@ impl Node {
         &self.journal
     }
 
+    /// The node's lessons and hints.
+    pub fn experience(&self) -> &Experience {
+        &self.experience
+    }
+
     /// The node's bridges, for their health.
     pub fn bridges(&self) -> &Runner {
         &self.bridges
@@ -103,6 +112,7 @@ impl Node {
         let closed = join_all(self.ports.into_iter().map(|port| port.serving.shutdown()));
         tokio::time::timeout(REPLY_WAIT, closed).await.ok();
         self.bridges.stop().await;
+        drop(self.knowledge);
         Ok(self.journal.close().await?)
     }
 }

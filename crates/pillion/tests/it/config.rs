@@ -58,7 +58,7 @@ fn a_config_reads_the_same_however_it_was_saved() {
 #[test]
 fn an_empty_config_is_a_node_without_bridges() {
     for empty in ["", "# nothing yet\n", "bridges:\n"] {
-        assert_eq!(Folder::with_config(empty).json(&["targets"])["targets"], json!([]));
+        assert_eq!(Folder::with_config(empty).json(&["targets"])["bridges"], json!([]));
     }
 }
 

@@ -2,5 +2,6 @@
 
 mod commands;
 mod config;
+mod knowledge;
 mod serve;
 mod support;

@@ -6,7 +6,7 @@ use http::StatusCode;
 use pillion_edge::Failure;
 use pillion_edge::auth::Role;
 use pillion_edge::server::{IntoResponse, Json, Request};
-use pillion_journal::Batch;
+use pillion_journal::{Batch, Event, EventData};
 use pillion_wire::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -16,7 +16,8 @@ use crate::Door;
 const BODY_LIMIT: usize = 1 << 20;
 
 /// The events that curation writes. Reporting one is curating.
-const CURATION: [&str; 6] = [
+const CURATION: [&str; 7] = [
+    "knowledge.challenged",
     "knowledge.promoted",
     "knowledge.invalidated",
     "knowledge.superseded",
@@ -27,7 +28,7 @@ const CURATION: [&str; 6] = [
 
 pub async fn ingest(door: Arc<Door>, mut request: Request) -> Result<impl IntoResponse, Failure> {
     let Batch { events } = request.json(BODY_LIMIT).await?;
-    let curates = events.iter().position(|event| CURATION.contains(&event.r#type.trim()));
+    let curates = events.iter().position(is_curation);
     if let Some(at) = curates.filter(|_| request.caller.role < Role::Operator) {
         let kind = &events[at].r#type;
         return Err(Failure::forbidden(format!("events[{at}]: {kind} needs the role operator")));
@@ -35,6 +36,12 @@ pub async fn ingest(door: Arc<Door>, mut request: Request) -> Result<impl IntoRe
     let ingested = door.journal.ingest(events, &request.caller.scope()).await?;
     let status = if ingested.any_rejected() { StatusCode::MULTI_STATUS } else { StatusCode::OK };
     Ok((status, Json(ingested)))
+}
+
+/// Proposing a lesson for more than its project is promoting it.
+fn is_curation(event: &Event) -> bool {
+    let shared = || EventData::of(event).text("scope_kind").is_some_and(|kind| kind != "project");
+    CURATION.contains(&event.r#type.trim()) || (event.r#type == "knowledge.proposed" && shared())
 }
 
 pub async fn events(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {

@@ -14,13 +14,15 @@ pub struct Settings {
     /// The cosine below which the model's vectors count as unrelated. The default suits the default
     /// model; one that scores all text as alike needs more.
     pub min_similarity: f32,
+    /// Whether a node serves its project's hints as the tool `pillion.hints`.
+    pub tool: bool,
     /// The projects in each organisational unit, those of its sub-units included.
     pub units: BTreeMap<String, Vec<String>>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { embedding_model: None, min_similarity: 0.25, units: BTreeMap::new() }
+        Self { embedding_model: None, min_similarity: 0.25, tool: true, units: BTreeMap::new() }
     }
 }
 
