@@ -25,6 +25,7 @@ mod bridges;
 mod config;
 mod doors;
 mod node;
+mod run;
 
 pub use config::{Config, TlsFiles};
 pub use node::{Node, NodeBuilder, NodeError};

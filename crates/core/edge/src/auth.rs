@@ -147,7 +147,8 @@ fn hash(token: &[u8]) -> [u8; 32] {
 }
 
 /// A new token of 192 random bits. Its prefix lets redaction find it.
-fn mint() -> SecretString {
+/// A new secret, of the shape that redaction knows.
+pub fn mint() -> SecretString {
     let mut random = [0_u8; 24];
     getrandom::fill(&mut random).expect("the system gives random numbers");
     format!("pillion_{}", random.map(|byte| format!("{byte:02x}")).concat()).into()

@@ -8,6 +8,7 @@ mod knowledge;
 mod logging;
 mod output;
 mod place;
+mod run;
 mod runs;
 mod serve;
 mod signals;
@@ -34,6 +35,8 @@ struct Cli {
 enum Command {
     /// Call a bundled MCP server through a node, and print the recorded run
     Demo(demo::Demo),
+    /// Run an unmodified agent, and record what it does
+    Run(run::Run),
     /// Run a node
     Serve(serve::Serve),
     /// List what can be called
@@ -61,6 +64,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Demo(command) => command.run().await,
+            Self::Run(command) => command.run().await,
             Self::Serve(command) => command.run().await,
             Self::Targets(command) => command.run().await,
             Self::Invoke(command) => command.run().await,

@@ -3,5 +3,6 @@
 mod commands;
 mod config;
 mod knowledge;
+mod run;
 mod serve;
 mod support;
