@@ -1,0 +1,372 @@
+//! `target-evidence-v1`: the messages and tool calls of one run, as a Target gives them.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use crate::invocation::{is_case_id, is_run_id};
+
+/// The value of [`Evidence::schema_version`].
+pub const SCHEMA: &str = "target-evidence-v1";
+/// The most events in a document.
+pub const MAX_EVENTS: usize = 5000;
+/// The most bytes in a document, as compact JSON.
+pub const MAX_BYTES: usize = 4 << 20;
+/// The most characters in a string.
+pub const MAX_TEXT: usize = 32_768;
+/// How a string ends that was cut.
+pub const TRUNCATED: &str = "\n[truncated]";
+/// What stands for a container that was nested too deeply.
+pub const TOO_DEEP: &str = "[truncated:depth]";
+/// What stands for a secret.
+pub const REDACTED: &str = "[redacted]";
+
+/// The document. Reading one checks its shape; [`Evidence::validate`] checks the rest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Evidence {
+    /// Always [`SCHEMA`].
+    pub schema_version: String,
+    /// The run that it is about.
+    pub run_id: String,
+    /// The case that the run answered.
+    pub case_id: String,
+    /// Always [`Tier::L2`].
+    pub assurance_level: Tier,
+    /// What was watched. A channel with no events says that nothing happened on it.
+    pub observed_channels: Vec<Channel>,
+    /// When the run began.
+    #[serde(serialize_with = "milliseconds")]
+    pub started_at: Timestamp,
+    /// When it ended.
+    #[serde(serialize_with = "milliseconds")]
+    pub finished_at: Timestamp,
+    /// What happened, in order.
+    pub events: Vec<Event>,
+}
+
+/// How much of a run is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Tier {
+    /// The final answer.
+    L1,
+    /// Also the messages and tool calls.
+    L2,
+    /// Also the state of the environment, as a state controller verified it.
+    L3,
+}
+
+/// A kind of activity that can be watched. They sort as their names do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Channel {
+    /// Changes to files.
+    Files,
+    /// What was said.
+    Messages,
+    /// Calls of tools and commands.
+    Tools,
+}
+
+/// One thing that happened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "WireEvent", into = "WireEvent")]
+pub struct Event {
+    /// `<run_id>:event:<sequence>`.
+    pub event_id: String,
+    /// Its place in the document, from 0.
+    pub sequence: usize,
+    /// When it happened.
+    pub occurred_at: Timestamp,
+    /// Who says so.
+    pub source: String,
+    /// Its `type`, and its `data` but for the attributes.
+    pub body: Body,
+    /// `data.attributes`, the one place for anything else.
+    pub attributes: Map<String, Value>,
+}
+
+/// What an event says. As JSON it is `{"type", "data"}`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "data", deny_unknown_fields)]
+#[expect(missing_docs, reason = "the fields are the protocol's, and their names say all")]
+pub enum Body {
+    /// A whole message.
+    #[serde(rename = "message")]
+    Message { role: Role, text: String },
+    /// A piece of a message of the assistant or a tool.
+    #[serde(rename = "message.delta")]
+    MessageDelta { role: Role, delta: String },
+    /// The run went wrong.
+    #[serde(rename = "run.error")]
+    RunError { message: String },
+    /// A stage of the run.
+    #[serde(rename = "lifecycle")]
+    Lifecycle {
+        name: String,
+        #[serde(default, deserialize_with = "some", skip_serializing_if = "Option::is_none")]
+        status: Option<String>,
+    },
+    /// A tool was called.
+    #[serde(rename = "tool.call")]
+    ToolCall { call_id: String, name: String, arguments: Map<String, Value> },
+    /// A tool answered.
+    #[serde(rename = "tool.result")]
+    ToolResult {
+        call_id: String,
+        name: String,
+        result: Value,
+        is_error: bool,
+        #[serde(default, deserialize_with = "some", skip_serializing_if = "Option::is_none")]
+        status: Option<String>,
+        #[serde(default, deserialize_with = "some", skip_serializing_if = "Option::is_none")]
+        error: Option<Value>,
+    },
+    /// A command has run.
+    #[serde(rename = "command.result")]
+    CommandResult {
+        command: String,
+        exit_code: i64,
+        output: String,
+        #[serde(default, deserialize_with = "some", skip_serializing_if = "Option::is_none")]
+        status: Option<String>,
+    },
+    /// A file has changed.
+    #[serde(rename = "file.change")]
+    FileChange {
+        path: String,
+        #[serde(default, deserialize_with = "some", skip_serializing_if = "Option::is_none")]
+        diff: Option<String>,
+        #[serde(default, deserialize_with = "some", skip_serializing_if = "Option::is_none")]
+        changes: Option<Vec<Value>>,
+        #[serde(default, deserialize_with = "some", skip_serializing_if = "Option::is_none")]
+        status: Option<String>,
+    },
+}
+
+/// Who speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The agent's instructions.
+    System,
+    /// Whoever set the task.
+    User,
+    /// The agent.
+    Assistant,
+    /// A tool.
+    Tool,
+}
+
+/// The rule that evidence breaks.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Checks that each result follows its call. Show it every event of a run, in order.
+#[derive(Clone, Debug, Default)]
+pub struct Pairing {
+    /// The name of each call, until its result has come.
+    calls: HashMap<String, Option<String>>,
+}
+
+impl Evidence {
+    /// A document that observes messages and tools, and has no events yet.
+    pub fn new(run_id: &str, case_id: &str, started_at: Timestamp, finished_at: Timestamp) -> Self {
+        Self {
+            schema_version: SCHEMA.into(),
+            run_id: run_id.into(),
+            case_id: case_id.into(),
+            assurance_level: Tier::L2,
+            observed_channels: vec![Channel::Messages, Channel::Tools],
+            started_at,
+            finished_at,
+            events: Vec::new(),
+        }
+    }
+
+    /// Adds an event under the next number, without checking it.
+    pub fn push(
+        &mut self,
+        at: Timestamp,
+        source: &str,
+        body: Body,
+        attributes: Map<String, Value>,
+    ) {
+        let sequence = self.events.len();
+        let (event_id, source) = (self.event_id(sequence), source.into());
+        self.events.push(Event { event_id, sequence, occurred_at: at, source, body, attributes });
+    }
+
+    /// Reads and validates a document.
+    pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
+        let evidence: Self =
+            serde_json::from_slice(json).map_err(|why| Invalid(why.to_string()))?;
+        evidence.validate().map(|()| evidence)
+    }
+
+    /// Checks every rule but [`MAX_BYTES`], which is for whoever writes or reads the bytes.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        require(self.schema_version == SCHEMA, "`schema_version` must be target-evidence-v1")?;
+        require(is_run_id(&self.run_id), "`run_id` is malformed")?;
+        require(is_case_id(&self.case_id), "`case_id` is malformed")?;
+        require(self.assurance_level == Tier::L2, "`assurance_level` must be L2")?;
+        let mut channels = self.observed_channels.clone();
+        channels.sort_unstable();
+        require(
+            matches!(
+                channels[..],
+                [Channel::Files, Channel::Messages, Channel::Tools]
+                    | [Channel::Messages, Channel::Tools]
+            ),
+            "`observed_channels` must name `messages` and `tools`, and none twice",
+        )?;
+        require(self.started_at <= self.finished_at, "`finished_at` is before `started_at`")?;
+        let count = self.events.len();
+        require((1..=MAX_EVENTS).contains(&count), "there must be from 1 to 5000 events")?;
+
+        let mut pairing = Pairing::default();
+        self.events.iter().enumerate().try_for_each(|(place, event)| {
+            let mut check = || {
+                require(event.sequence == place, "`sequence` must count from 0 without gaps")?;
+                let bound = event.event_id == self.event_id(place);
+                require(bound, "`event_id` must be `<run_id>:event:<sequence>`")?;
+                length("source", &event.source, 1, 160)?;
+                require(channels.contains(&event.body.channel()), "its channel is not declared")?;
+                event.body.validate()?;
+                pairing.admit(&event.body)
+            };
+            check().map_err(|why| Invalid(format!("events[{place}]: {why}")))
+        })
+    }
+
+    fn event_id(&self, sequence: usize) -> String {
+        format!("{}:event:{sequence}", self.run_id)
+    }
+}
+
+impl Body {
+    /// The channel that such an event is on.
+    pub fn channel(&self) -> Channel {
+        match self {
+            Self::ToolCall { .. } | Self::ToolResult { .. } | Self::CommandResult { .. } => {
+                Channel::Tools
+            }
+            Self::FileChange { .. } => Channel::Files,
+            _ => Channel::Messages,
+        }
+    }
+
+    /// Checks the rules that an event has by itself.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        let optional =
+            |key, text: &Option<String>, most| length(key, text.as_deref().unwrap_or(""), 0, most);
+        let call = |id, name| length("call_id", id, 1, 256).and(length("name", name, 1, 256));
+        match self {
+            Self::Message { text, .. } => length("text", text, 1, MAX_TEXT),
+            Self::MessageDelta { role, delta } => {
+                let speaks = matches!(role, Role::Assistant | Role::Tool);
+                require(speaks, "the `role` of a delta must be `assistant` or `tool`")?;
+                length("delta", delta, 1, MAX_TEXT)
+            }
+            Self::RunError { message } => length("message", message, 1, MAX_TEXT),
+            Self::Lifecycle { name, status } => {
+                length("name", name, 1, 128).and(optional("status", status, 128))
+            }
+            Self::ToolCall { call_id, name, .. } => call(call_id, name),
+            Self::ToolResult { call_id, name, status, .. } => {
+                call(call_id, name).and(optional("status", status, 128))
+            }
+            Self::CommandResult { command, exit_code, output, status } => {
+                require(exit_code.unsigned_abs() < 1 << 53, "`exit_code` is out of range")?;
+                length("command", command, 1, MAX_TEXT)?;
+                length("output", output, 0, MAX_TEXT).and(optional("status", status, 128))
+            }
+            Self::FileChange { path, diff, changes, status } => {
+                require(diff.is_some() || changes.is_some(), "`diff` or `changes` is needed")?;
+                length("path", path, 1, MAX_TEXT)?;
+                optional("diff", diff, MAX_TEXT).and(optional("status", status, 128))
+            }
+        }
+    }
+}
+
+impl Pairing {
+    /// Takes the next event. One that is refused changes nothing.
+    pub fn admit(&mut self, body: &Body) -> Result<(), Invalid> {
+        match body {
+            Body::ToolCall { call_id, name, .. } => {
+                require(!self.calls.contains_key(call_id), "an earlier call has this `call_id`")?;
+                self.calls.insert(call_id.clone(), Some(name.clone()));
+            }
+            Body::ToolResult { call_id, name, .. } => {
+                let Some(open) = self.calls.get_mut(call_id) else {
+                    return Err(Invalid("no earlier call has this `call_id`".into()));
+                };
+                require(open.is_some(), "the call already has a result")?;
+                require(open.as_ref() == Some(name), "the call has another `name`")?;
+                *open = None;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WireEvent {
+    event_id: String,
+    sequence: usize,
+    #[serde(serialize_with = "milliseconds")]
+    occurred_at: Timestamp,
+    source: String,
+    r#type: Value,
+    data: Value,
+}
+
+impl TryFrom<WireEvent> for Event {
+    type Error = String;
+
+    fn try_from(wire: WireEvent) -> Result<Self, String> {
+        let WireEvent { event_id, sequence, occurred_at, source, r#type, mut data } = wire;
+        let attributes = data.as_object_mut().and_then(|data| data.shift_remove("attributes"));
+        let Some(Value::Object(attributes)) = attributes else {
+            return Err("`data.attributes` must be an object".into());
+        };
+        let body = Value::from_iter([("type", r#type), ("data", data)]);
+        let body = serde_json::from_value(body).map_err(|why| why.to_string())?;
+        Ok(Self { event_id, sequence, occurred_at, source, body, attributes })
+    }
+}
+
+impl From<Event> for WireEvent {
+    fn from(Event { event_id, sequence, occurred_at, source, body, attributes }: Event) -> Self {
+        let mut body = json!(body);
+        body["data"]["attributes"] = attributes.into();
+        let (r#type, data) = (body["type"].take(), body["data"].take());
+        Self { event_id, sequence, occurred_at, source, r#type, data }
+    }
+}
+
+fn require(holds: bool, rule: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid(rule.into())) }
+}
+
+fn length(key: &str, text: &str, least: usize, most: usize) -> Result<(), Invalid> {
+    if (least..=most).contains(&text.chars().count()) {
+        return Ok(());
+    }
+    Err(Invalid(format!("`{key}` must have from {least} to {most} characters")))
+}
+
+fn milliseconds<S: Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{time:.3}"))
+}
+
+/// An optional key that is there must hold a `T`, even if it holds null.
+fn some<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
+}
