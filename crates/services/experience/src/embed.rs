@@ -139,6 +139,7 @@ impl Experience {
         };
         let (lessons, new) = blocking(complete).await;
         if !new.is_empty() {
+            tracing::debug!(count = new.len(), "embedded");
             let store = move |view: &dyn View| {
                 let mut made = new.iter().filter_map(|(key, made)| Some((key, made.as_ref()?)));
                 made.try_for_each(|(key, direction)| view.put(key, &direction.to_bytes()))

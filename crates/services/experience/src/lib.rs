@@ -30,6 +30,9 @@ pub use hints::{ContextBlock, Hint, HintRequest, Hints, Match, Skill};
 pub use history::{Chain, ChainLink, Diff, DiffCount};
 pub use lesson::{HistoryEntry, Kind, Lesson, Reach, Relationship, State, Usage};
 pub use list::{Facets, LessonPage, LessonQuery};
+// For the benchmark that times the model alone.
+#[doc(hidden)]
+pub use model::Embedder;
 pub use neighbors::{Gap, Neighbor, Neighbors};
 use pillion_journal::Journal;
 pub use settings::Settings;

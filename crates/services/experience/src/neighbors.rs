@@ -125,6 +125,7 @@ impl Experience {
                 }
                 stored += usize::from(names.len() > before);
             }
+            Key::of(Table::UploadModels).text(&model).write(view, &model)?;
             view::announce(view, &names).map(|()| stored)
         };
         Ok(self.journal().view(ViewAccess::Write, store).await?)
@@ -172,24 +173,24 @@ impl Experience {
         // No change may slip past between reading the vectors and putting them in place.
         let _still = shelf.revision.lock().await;
         let index = shelf.read().await;
-        if index.uploaded.contains_key(model) {
+        let known = Key::of(Table::UploadModels).text(model);
+        if index.uploaded.contains_key(model)
+            || self.read(move |view| known.read::<String>(view)).await?.is_none()
+        {
             return Ok(());
         }
-        let (mut vectors, mut any) = (Uploaded::default(), false);
+        let mut vectors = Uploaded::default();
         for (page, lessons) in index.catalog.all().chunks(PAGE).enumerate() {
             let (lessons, model) = (lessons.to_vec(), model.to_owned());
             let read = move |view: &dyn View| -> Stored<Vec<_>> {
                 lessons.iter().map(|lesson| uploaded(view, &lesson.belief.name, &model)).collect()
             };
             for (slot, vector) in (page * PAGE..).zip(self.read(read).await?) {
-                any |= vector.is_some();
                 vectors.set(slot, vector);
             }
         }
         drop(index);
-        if any {
-            shelf.index.write().await.uploaded.insert(model.into(), vectors);
-        }
+        shelf.index.write().await.uploaded.insert(model.into(), vectors);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Reach;
 
@@ -13,6 +14,7 @@ pub struct Settings {
     pub embedding_model: Option<String>,
     /// The cosine below which the model's vectors count as unrelated. The default suits the default
     /// model; one that scores all text as alike needs more.
+    #[serde(deserialize_with = "cosine")]
     pub min_similarity: f32,
     /// Whether a node serves its project's hints as the tool `pillion.hints`.
     pub tool: bool,
@@ -42,4 +44,9 @@ impl Settings {
             Reach::Organization => true,
         }
     }
+}
+
+fn cosine<'de, D: Deserializer<'de>>(from: D) -> Result<f32, D::Error> {
+    let cosine = Some(f32::deserialize(from)?).filter(|cosine| (0.0..1.0).contains(cosine));
+    cosine.ok_or_else(|| D::Error::custom("expected a cosine from 0 up to 1"))
 }

@@ -189,7 +189,7 @@ impl Library {
 
     async fn show(&self, id: String) -> anyhow::Result<()> {
         let query = LessonQuery { knowledge_id: Some(id), ..self.query() };
-        for lesson in self.lessons(query, 1).await?.knowledge {
+        for lesson in self.page(&query).await?.knowledge {
             if self.json { output::json(&lesson)? } else { describe(&lesson)? }
         }
         Ok(())
@@ -213,14 +213,17 @@ impl Library {
         let mut knowledge = Vec::new();
         loop {
             query.limit = Some(PAGE.min(limit - knowledge.len()));
-            let request = self.api.get(&["v1", "observations", "knowledge"])?.query(&query);
-            let mut page: LessonPage = fetch(request).await?;
+            let mut page = self.page(&query).await?;
             knowledge.append(&mut page.knowledge);
             if page.next_cursor.is_empty() || knowledge.len() >= limit {
                 return Ok(LessonPage { count: knowledge.len(), knowledge, ..page });
             }
             query.cursor = Some(page.next_cursor);
         }
+    }
+
+    async fn page(&self, query: &LessonQuery) -> anyhow::Result<LessonPage> {
+        fetch(self.api.get(&["v1", "observations", "knowledge"])?.query(query)).await
     }
 
     fn query(&self) -> LessonQuery {

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use pillion_experience::{Kind, LessonQuery, State};
 use pillion_journal::{Batch, Event, Evidence, Ingested, Source, redact};
 use serde::{Deserialize, Serialize};
@@ -47,8 +47,19 @@ pub struct Entry {
 
 #[derive(Serialize, Deserialize)]
 struct Link {
-    r#type: String,
+    r#type: Relation,
     target_id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Relation {
+    Supports,
+    Contradicts,
+    DerivedFrom,
+    DependsOn,
+    Supersedes,
+    RelatedTo,
 }
 
 impl Library {
@@ -79,9 +90,8 @@ impl Library {
     }
 
     pub async fn export(&self, file: Option<PathBuf>) -> anyhow::Result<()> {
-        // A lesson that changed meanwhile would move to a page that has already been read.
-        let query = LessonQuery { known_at: Some(Timestamp::now()), ..self.query() };
-        let mut lessons = self.lessons(query, usize::MAX).await?.knowledge;
+        // In pages, a lesson that changed meanwhile would move to one that has been read.
+        let mut lessons = self.page(&self.query()).await?.knowledge;
         lessons.retain(|lesson| lesson.project == self.project);
         lessons.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match file {
@@ -100,7 +110,7 @@ impl Library {
     /// Reports the entries that are not among the lessons of `known`, and counts them. Nothing is
     /// sent if one is wrong, and each goes whole, so an import that was cut short can be repeated.
     async fn store(&self, entries: Vec<Entry>, known: LessonQuery) -> anyhow::Result<usize> {
-        let known = self.lessons(known, usize::MAX).await?.knowledge.into_iter();
+        let known = self.page(&known).await?.knowledge.into_iter();
         let own = known.filter(|lesson| lesson.project == self.project);
         let mut texts: HashMap<_, _> = own.map(|lesson| (lesson.id, lesson.proposition)).collect();
         let (mut batches, mut size, mut added) = (Vec::<Batch>::new(), 0, 0);
@@ -170,6 +180,12 @@ impl Entry {
     fn completed(mut self) -> anyhow::Result<Self> {
         ensure!(!self.proposition.trim().is_empty(), "a lesson needs a `proposition`");
         ensure!(self.evidence.iter().all(|e| !e.r#ref.trim().is_empty()), "evidence needs a `ref`");
+        let mut targets = self.relationships.iter().map(|link| link.target_id.trim());
+        ensure!(targets.all(|id| !id.is_empty()), "a relationship needs a `target_id`");
+        let mut times = self.created_at.iter().chain(&self.verified_at);
+        let latest = Timestamp::now() + SignedDuration::from_hours(24);
+        let is_past = |time: &Timestamp| time.as_second() > 0 && *time <= latest;
+        ensure!(times.all(is_past), "a time must lie between 1970 and today");
         if self.id.trim().is_empty() {
             let digest = Sha256::digest(redact::text(self.proposition.trim()).as_bytes());
             let digits: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();

@@ -8,7 +8,7 @@ use rten::{Model, ModelOptions, RunOptions, ThreadPool, Value};
 use sha2::{Digest, Sha256};
 use tokenizers::{EncodeOptions, Override, Tokenizer, TruncationParams};
 
-use crate::search::vectors::Direction;
+use crate::search::vectors::{Direction, THREADS};
 
 /// Sentence models are trained on about this many tokens, and time grows faster than length.
 const TOKENS: usize = 256;
@@ -31,13 +31,11 @@ impl Encoder {
         let (graph, vocabulary) = (read(weights)?, read(tokenizer)?);
         let id = Sha256::new().chain_update(&graph).chain_update(&vocabulary).finalize();
         let model = ModelOptions::with_all_ops().prepack_weights(true).load(graph);
-        // The matrices are small, so further threads would only wait for each other.
-        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
         let encoder = Self {
             id: super::hex(&id),
             model: model.map_err(|error| named(weights, &error))?,
             tokenizer: tokenizers::from_bytes(vocabulary).map_err(|e| named(tokenizer, &*e))?,
-            threads: Arc::new(ThreadPool::with_num_threads(cores)),
+            threads: Arc::new(ThreadPool::with_num_threads(*THREADS)),
         };
         encoder.run("a trial").map_err(|error| named(weights, &*error))?;
         Ok(encoder)

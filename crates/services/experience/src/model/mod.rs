@@ -23,6 +23,7 @@ const TOKENIZER: &str = "tokenizer.json";
 /// After a failure, the model is not tried again for this long.
 const RETRY: Duration = Duration::from_secs(300);
 
+/// Holds the model once it has been loaded.
 pub struct Embedder {
     /// `None` if it is switched off.
     name: Option<String>,
@@ -32,6 +33,7 @@ pub struct Embedder {
 }
 
 impl Embedder {
+    /// For the model that the setting, or else the environment, names. Nothing is loaded yet.
     pub fn new(setting: Option<&str>) -> Self {
         let name = setting.map(Into::into).or_else(|| variable("PILLION_EMBEDDING_MODEL"));
         let name = name.unwrap_or_else(|| DEFAULT.into());
@@ -40,11 +42,11 @@ impl Embedder {
         Self { name, encoder, loading, failure }
     }
 
-    pub fn name(&self) -> Option<&str> {
+    pub(crate) fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
-    pub fn loaded(&self) -> Option<Arc<Encoder>> {
+    pub(crate) fn loaded(&self) -> Option<Arc<Encoder>> {
         self.encoder.get().cloned()
     }
 

@@ -1,8 +1,17 @@
 //! Vectors, and exact search by cosine.
 
+use std::sync::LazyLock;
+
 use rten_simd::{Isa, SimdOp};
 
 use crate::catalog::Slot;
+
+/// The threads that one query may use. The work is small, so more would only wait for each other.
+pub static THREADS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4)));
+
+/// Fewer rows are scanned sooner than a thread starts.
+const ROWS_FOR_A_THREAD: usize = if cfg!(test) { 4 } else { 16_384 };
 
 /// A direction, at one byte a dimension, which ranks as well as four and scans four times as fast.
 #[derive(Clone)]
@@ -16,12 +25,13 @@ impl Direction {
 
     /// The middle of several directions. Matching a lesson by the middle of its text and its keys
     /// finds more than matching each, since what they share adds up and their accidents do not.
+    /// The first, which is the lesson's own text, counts twice, so keys do not drown it.
     pub fn middle(directions: &[Self]) -> Self {
         if let [only] = directions {
             return only.clone();
         }
         let mut sum = vec![0.0; directions.first().map_or(0, |first| first.0.len())];
-        for direction in directions {
+        for direction in directions.iter().chain(directions.first()) {
             let scale = direction.scale();
             sum.iter_mut().zip(&direction.0).for_each(|(sum, x)| *sum += f32::from(*x) * scale);
         }
@@ -68,16 +78,28 @@ impl Matrix {
     /// The cosine of `query` with each of `lessons`, or not a number where there is no direction.
     pub fn cosines(&self, query: &Direction, lessons: usize) -> Vec<f32> {
         let mut cosines = vec![f32::NAN; lessons];
-        if self.width > 0 {
-            Scan { matrix: self, query, cosines: &mut cosines }.dispatch();
+        if self.width == 0 {
+            return cosines;
         }
+        let threads = (lessons / ROWS_FOR_A_THREAD).clamp(1, *THREADS);
+        let rows = lessons.div_ceil(threads).max(1);
+        let parts = self.values.chunks(rows * self.width).zip(self.scales.chunks(rows));
+        let mut scans = parts
+            .zip(cosines.chunks_mut(rows))
+            .map(|((values, scales), cosines)| Scan { values, scales, query, cosines });
+        std::thread::scope(|scope| {
+            let own = scans.next();
+            scans.for_each(|scan| drop(scope.spawn(|| scan.dispatch())));
+            own.map(Scan::dispatch)
+        });
         cosines
     }
 }
 
 /// A plain loop, which `dispatch` has compiled for the widest instructions that the CPU has.
 struct Scan<'a> {
-    matrix: &'a Matrix,
+    values: &'a [i8],
+    scales: &'a [f32],
     query: &'a Direction,
     cosines: &'a mut [f32],
 }
@@ -87,9 +109,9 @@ impl SimdOp for Scan<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, _: I) {
-        let Self { matrix, query, cosines } = self;
+        let Self { values, scales, query, cosines } = self;
         let scale = query.scale();
-        let rows = matrix.values.chunks_exact(matrix.width).zip(&matrix.scales);
+        let rows = values.chunks_exact(query.0.len()).zip(scales);
         for (cosine, (row, row_scale)) in cosines.iter_mut().zip(rows) {
             *cosine = dot(row, &query.0) as f32 * row_scale * scale;
         }
@@ -132,4 +154,21 @@ impl Uploaded {
 fn unit(vector: &[f32]) -> Vec<f32> {
     let length = vector.iter().map(|x| f64::from(*x).powi(2)).sum::<f64>().sqrt();
     vector.iter().map(|x| (f64::from(*x) / length.max(f64::MIN_POSITIVE)) as f32).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Direction, Matrix};
+
+    #[test]
+    fn a_shared_scan_gives_each_lesson_its_own_cosine() {
+        let at = |slot: usize| Direction::of(&[(slot as f32).cos(), (slot as f32).sin()]);
+        let has_vector = |slot: &usize| *slot != 5 && *slot < 19;
+        let mut matrix = Matrix::default();
+        (0..23).filter(has_vector).for_each(|slot| matrix.set(slot, &at(slot)));
+        for (slot, cosine) in matrix.cosines(&at(0), 23).into_iter().enumerate() {
+            assert_eq!(cosine.is_nan(), !has_vector(&slot));
+            assert!(cosine.is_nan() || (cosine - (slot as f32).cos()).abs() < 0.01);
+        }
+    }
 }

@@ -74,7 +74,9 @@ impl Fold<'_> {
         let Some(name) = named.or_else(|| Some(offer.as_ref()?.lesson.clone())) else {
             return of_hint(Table::Waiting).number(seq as u64).write(self.view, &seq);
         };
-        let activation = offer.filter(|offer| offer.lesson == name).and_then(|o| o.activation);
+        // A project's queries stay in it, even when a shared lesson has answered them.
+        let own = offer.filter(|offer| offer.lesson == name && name.project == *project);
+        let activation = own.and_then(|offer| offer.activation);
         if let (Change::Outcome { query, .. }, Some(activation)) = (&mut mark.change, activation) {
             *query = self.query(project, &activation)?;
         }

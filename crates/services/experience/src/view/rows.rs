@@ -38,6 +38,8 @@ pub enum Table {
     Vectors = 12,
     /// Project, lesson, model: a vector that a client uploaded.
     Uploads = 13,
+    /// Model: its name, if a client has uploaded a vector of it.
+    UploadModels = 14,
 }
 
 impl Table {

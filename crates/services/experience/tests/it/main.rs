@@ -3,4 +3,5 @@
 mod fold;
 mod hints;
 mod rig;
+mod routes;
 mod sharing;
