@@ -3,6 +3,7 @@
 
 mod bare;
 mod bus;
+mod embed;
 mod ingest;
 mod load;
 mod peer;
@@ -34,6 +35,8 @@ enum Command {
     Ingest { file: PathBuf, data: String, events: usize },
     /// Only write and sync that data
     BareIngest { file: PathBuf, data: String, events: usize },
+    /// Embed texts, one at a time
+    Embed { seconds: u64, texts: Vec<String> },
     /// Serve what the interop suites call
     Peer { nats: String },
 }
@@ -49,6 +52,7 @@ async fn main() -> Result<()> {
         Command::BareHttp { port } => bare::http(port).await,
         Command::Ingest { file, data, events } => ingest::measure(&file, data, events).await,
         Command::BareIngest { file, data, events } => bare::sync(&file, &data, events),
+        Command::Embed { seconds, texts } => embed::measure(seconds, &texts).await,
         Command::Peer { nats } => peer::serve(&nats).await,
     }
 }
