@@ -19,10 +19,54 @@ from harness.lab import Lab
 from harness.node import Node
 from harness.peers import binary
 
-ACTIONS = ["refund", "deploy", "migrate", "export", "cancel", "rename", "upload", "schedule", "approve", "archive"]
-THINGS = ["invoice", "cluster", "database", "booking", "report", "branch", "image", "ticket", "payment", "account"]
-CAUSES = ["token", "quota", "lock", "schema", "region", "timezone", "encoding", "certificate", "cache", "permission"]
-CURES = ["refresh", "validate", "reset", "inspect", "widen", "release", "convert", "renew", "clear", "request"]
+ACTIONS = [
+    "refund",
+    "deploy",
+    "migrate",
+    "export",
+    "cancel",
+    "rename",
+    "upload",
+    "schedule",
+    "approve",
+    "archive",
+]
+THINGS = [
+    "invoice",
+    "cluster",
+    "database",
+    "booking",
+    "report",
+    "branch",
+    "image",
+    "ticket",
+    "payment",
+    "account",
+]
+CAUSES = [
+    "token",
+    "quota",
+    "lock",
+    "schema",
+    "region",
+    "timezone",
+    "encoding",
+    "certificate",
+    "cache",
+    "permission",
+]
+CURES = [
+    "refresh",
+    "validate",
+    "reset",
+    "inspect",
+    "widen",
+    "release",
+    "convert",
+    "renew",
+    "clear",
+    "request",
+]
 
 TEXTS = [
     f"To {action} the {thing}, first {cure} its {cause}, or the call is rejected."

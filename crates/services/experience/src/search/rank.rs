@@ -24,7 +24,7 @@ const TEAM: f32 = 0.5;
 /// Unless some lesson fits this well, text finds none. Unrelated sentences rarely reach it.
 const RELATED: f32 = 0.25;
 
-/// Below the best, a lesson must have this much of the best one's fit.
+/// Once one does, a lesson that falls short may follow it with this much of the best fit.
 const FOLLOWER: f32 = 0.45;
 
 /// Without a vector, a lesson is related if its share of the words, times their number, is this.
@@ -191,7 +191,7 @@ impl<'a> Search<'a> {
             *fit = if *weight > 0.0 { both } else { 0.0 };
             best = best.max(*fit);
         }
-        let needed = if best >= RELATED { best * FOLLOWER } else { f32::INFINITY };
+        let needed = if best >= RELATED { RELATED.min(best * FOLLOWER) } else { f32::INFINITY };
 
         // The bar rises as the pool fills, so that most lessons cost one comparison.
         let (mut pool, mut bar) = (Vec::with_capacity(2 * POOL), 0.0);
