@@ -17,6 +17,7 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
     http.mount(&mut routes);
     node.experience.mount(&mut routes);
     pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All).mount(&mut routes);
-    pillion_chat::door::Door::new(node.bus.clone()).mount(&mut routes);
+    let models = pillion_chat::door::Door::new(node.bus.clone());
+    if node.config.record { models.hook(node.linker.clone()) } else { models }.mount(&mut routes);
     routes
 }

@@ -14,6 +14,9 @@ pub trait Observer: Send + Sync + 'static {
         None
     }
 
+    /// May move a call that names no run, or only a trace, into another, before it meets the gate.
+    fn place(&self, _call: &mut CallInfo) {}
+
     /// A call begins. `None` leaves it unwatched.
     fn begin(&self, call: &Arc<CallInfo>) -> Option<Box<dyn Watch>>;
 }

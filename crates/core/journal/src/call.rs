@@ -8,34 +8,41 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use crate::conversation::model::{Reply, Request, Turn};
 use crate::event::{Actor, Context, Event, Provenance, SCHEMA, Source, timestamp};
 use crate::json::{self, Fields, Json, Object};
 use crate::runs::{StepKind, milliseconds};
 
 /// A short call is one of these with both `begin` and `end`. A long one is two, with one each.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     pub project: Text,
     pub run: Text,
-    /// Whether the run begins and ends with this call.
+    /// Whether the run begins with this call. It ends with it too, unless a model asks for tools.
     pub root: bool,
     pub kind: StepKind,
     pub target: Text,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub actor: Option<Text>,
     pub started: i64,
+    /// Set on a model call that a deriver has read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Turn>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub begin: Option<Begin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<End>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Begin {
+    /// Null where there is a `request`.
     pub input: Json,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<Request>>,
     /// How the call was found to belong to its run.
     pub link: Link,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,7 +53,7 @@ pub(crate) struct Begin {
     pub trace: Option<Text>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct End {
     pub at: i64,
     pub outcome: Outcome,
@@ -56,9 +63,14 @@ pub(crate) struct End {
     /// The frames that were not text, as an array.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frames: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<Box<Reply>>,
+    /// On a root call, the last thing that a model answered within it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     Completed(Json),
@@ -95,18 +107,30 @@ impl Call {
                 Outcome::Failed(_) => (failed, "run.failed"),
                 Outcome::Cancelled => (failed, "run.cancelled"),
             };
-            let answered = self.root && step == "agent.completed";
+            let asks = end.reply.as_ref().is_some_and(|reply| !reply.tool_calls.is_empty());
+            let ends_run = self.root && !(asks && step == completed);
+            let answers = match &end.outcome {
+                Outcome::Completed(_) if end.reply.is_some() => true,
+                Outcome::Completed(output) if self.kind == StepKind::Agent => {
+                    output.get() != "null" || end.streamed.is_some() || end.answer.is_some()
+                }
+                _ => false,
+            };
             [
                 Some((Part::Ended, step, end.at)),
-                answered.then_some((Part::Summary, "agent.summary", end.at)),
-                self.root.then_some((Part::RunEnded, run, end.at)),
+                (ends_run && answers).then_some((Part::Summary, "agent.summary", end.at)),
+                ends_run.then_some((Part::RunEnded, run, end.at)),
             ]
         });
         begin.into_iter().flatten().chain(end.into_iter().flatten()).flatten()
     }
 
     pub fn events(&self) -> Vec<Event> {
-        let event = |(part, kind, at): (Part, &str, i64)| Event {
+        self.outline().map(|(part, kind, at)| self.event(part, kind, at)).collect()
+    }
+
+    pub fn event(&self, part: Part, kind: &str, at: i64) -> Event {
+        Event {
             schema: SCHEMA.into(),
             event_id: event_id(&self.id, part),
             occurred_at: timestamp(at),
@@ -116,8 +140,7 @@ impl Call {
             data: self.data(part).and_then(Object::finish),
             provenance: Provenance::Observed,
             ..Event::default()
-        };
-        self.outline().map(event).collect()
+        }
     }
 
     pub fn context(&self, part: Part) -> Context {
@@ -126,7 +149,10 @@ impl Call {
             (Part::Started, Some(parent)) => Some(event_id(parent, Part::Started)),
             (Part::Started, None) => self.root.then(|| event_id(&self.id, Part::RunStarted)),
             (Part::Ended, _) => Some(event_id(&self.id, Part::Started)),
-            (Part::Summary | Part::RunEnded, _) => Some(event_id(&self.id, Part::RunStarted)),
+            (Part::Summary | Part::RunEnded, _) if self.root => {
+                Some(event_id(&self.id, Part::RunStarted))
+            }
+            (Part::Summary | Part::RunEnded, _) => Some(event_id(&self.id, Part::Ended)),
         };
         let actor = self.actor.as_deref().unwrap_or_default().into();
         Context {
@@ -138,35 +164,49 @@ impl Call {
         }
     }
 
-    /// An agent's task, or else the target's name.
+    /// What an agent or a model was asked to do.
+    pub fn task(&self) -> Option<Cow<'_, str>> {
+        match &self.begin.as_ref()?.request {
+            Some(request) => request.prompt.as_deref().map(Cow::Borrowed),
+            None => self.agent_input("text"),
+        }
+    }
+
+    /// The task, or else a wrapped program's command, or else the target's name.
     pub fn title(&self) -> String {
-        let agent = self.begin.as_ref().filter(|_| self.kind == StepKind::Agent);
-        let task = agent.and_then(|begin| Fields::of(Some(&begin.input)).text("text"));
+        let task = self.task().or_else(|| self.agent_input("command"));
         crate::runs::title(task.as_deref().unwrap_or(&self.target))
+    }
+
+    fn agent_input(&self, key: &str) -> Option<Cow<'_, str>> {
+        let begin = self.begin.as_ref().filter(|_| self.kind == StepKind::Agent)?;
+        Fields::of(Some(&begin.input)).text(key)
     }
 
     fn data(&self, part: Part) -> Option<Object> {
         let data = Object::default();
         let step = || {
             let data = Object::default().with("operation_id", &self.id);
-            data.with(self.kind.name(), &self.target)
+            match &self.turn {
+                Some(turn) => turn.describe(data, &self.target),
+                None => data.with(self.kind.name(), &self.target),
+            }
         };
         Some(match part {
             Part::RunStarted => {
                 let agent = self.begin.as_ref().filter(|_| self.kind == StepKind::Agent);
+                let input = agent.filter(|_| self.agent_input("command").is_none());
                 data.with("title", self.title())
-                    .maybe("prompt", agent.map(|begin| words(&begin.input)))
+                    .maybe("prompt", self.task().or_else(|| Some(words(&input?.input))))
                     .maybe("agent_id", agent.map(|_| &self.target))
                     .with("target", &self.target)
             }
             Part::Started => {
                 let begin = self.begin.as_ref()?;
-                let data = if self.kind == StepKind::Tool {
-                    let digest = Sha256::digest(begin.input.get());
-                    let hash: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-                    step().with("arguments", &begin.input).with("arguments_hash", hash)
-                } else {
-                    step().with("input", &begin.input)
+                let data = match &begin.request {
+                    Some(request) => request.describe(step()),
+                    None if self.kind == StepKind::Tool => describe_arguments(step(), &begin.input),
+                    None => step().with("input", &begin.input),
                 };
                 data.with("link", begin.link)
                     .maybe("session_id", begin.session.as_ref())
@@ -175,9 +215,10 @@ impl Call {
             }
             Part::Ended => {
                 let end = self.end.as_ref()?;
-                let data = match &end.outcome {
-                    Outcome::Completed(output) => step().with("output", output),
-                    failure => failure.explain(step(), "detail"),
+                let data = match (&end.outcome, &end.reply) {
+                    (outcome, Some(reply)) => outcome.explain(reply.describe(step()), "detail"),
+                    (Outcome::Completed(output), None) => step().with("output", output),
+                    (failure, None) => failure.explain(step(), "detail"),
                 };
                 data.maybe("streamed", end.streamed.as_ref())
                     .maybe("frames", end.frames.as_ref())
@@ -187,13 +228,17 @@ impl Call {
                 let end = self.end.as_ref()?;
                 let Outcome::Completed(output) = &end.outcome else { return None };
                 let said = Fields::of(Some(output)).text("text");
-                let answer = said.or_else(|| end.streamed.as_deref().map(json::display));
+                let said = said.or_else(|| end.streamed.as_deref().map(json::display));
+                let by_model =
+                    end.reply.as_ref().map(|reply| &reply.content).or(end.answer.as_ref());
+                let answer = said.or(by_model.filter(|_| output.get() == "null").map(Into::into));
                 data.with("answer", answer.unwrap_or_else(|| words(output)))
             }
             Part::RunEnded => {
                 let end = self.end.as_ref()?;
                 let data = end.outcome.explain(data, "error");
-                data.with("duration_ms", milliseconds(self.started, end.at))
+                data.maybe("turns", self.turn.as_ref().map(|turn| turn.number))
+                    .with("duration_ms", milliseconds(self.started, end.at))
             }
         })
     }
@@ -215,6 +260,12 @@ impl Outcome {
             }
         }
     }
+}
+
+pub(crate) fn describe_arguments(data: Object, arguments: &RawValue) -> Object {
+    let digest = Sha256::digest(arguments.get());
+    let hash: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
+    data.with("arguments", arguments).with("arguments_hash", hash)
 }
 
 fn event_id(call: &str, part: Part) -> String {

@@ -104,6 +104,8 @@ pub struct Evidence {
 pub enum Provenance {
     /// It crossed Pillion.
     Observed,
+    /// A conversation that crossed Pillion shows it.
+    Inferred,
     /// A client said so.
     #[default]
     Reported,

@@ -14,12 +14,18 @@ pub type Json = Box<RawValue>;
 
 /// The members of an object. Of a repeated key the last counts; any other value has no members.
 #[derive(Default)]
-pub(crate) struct Fields<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+pub struct Fields<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
 
 impl<'a> Fields<'a> {
+    /// Reads the members, but not their insides.
     pub fn of(json: Option<&'a RawValue>) -> Self {
-        let object = json.filter(|json| json.get().starts_with('{'));
-        object.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
+        Self::parse(json.map_or("", RawValue::get))
+    }
+
+    /// The same, from text that need not be JSON at all.
+    pub fn parse(json: &'a str) -> Self {
+        let object = Some(json).filter(|json| json.starts_with('{'));
+        object.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
     /// The value under `key`, unless it is null.
@@ -38,11 +44,12 @@ impl<'a> Fields<'a> {
         string(self.get(key)?.get()).filter(|text| !text.trim().is_empty())
     }
 
+    /// The whole number under `key`.
     pub fn count(&self, key: &str) -> Option<u64> {
         self.get(key)?.get().parse().ok()
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 }
@@ -72,7 +79,7 @@ impl Object {
 }
 
 /// The text of a JSON string. A lone surrogate reads as U+FFFD.
-pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
+pub fn string(json: &str) -> Option<Cow<'_, str>> {
     let quoted = json.starts_with('"').then_some(json)?;
     serde_json::from_str(quoted).ok().map(|Lossy(text)| text)
 }

@@ -4,6 +4,9 @@
 //! Start with [`Journal`].
 
 mod call;
+mod content;
+mod conversation;
+pub mod derive;
 mod error;
 mod event;
 mod ingest;
@@ -32,8 +35,8 @@ pub use list::{EventPage, EventQuery};
 use recorder::Queue;
 pub use recorder::Recorder;
 pub use runs::{
-    Comparison, HumanEffort, Run, RunCounts, RunDetail, RunPage, RunQuery, RunState, RunStatus,
-    StateEvent, Step, StepKind, StepStatus,
+    Comparison, Exchange, HumanEffort, Run, RunCounts, RunDetail, RunPage, RunQuery, RunState,
+    RunStatus, StateEvent, Step, StepKind, StepStatus, Tokens, Unobserved, UnobservedKind,
 };
 use store::Store;
 pub use tokens::TokenRow;

@@ -3,6 +3,8 @@
 use serde::Serialize;
 
 use crate::call::Call;
+use crate::content::Node;
+use crate::derive::ToolResult;
 use crate::error::{Error, Result};
 use crate::event::{
     Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, Source, nanos, timestamp,
@@ -30,6 +32,10 @@ pub(crate) struct Entry {
     pub record: Record,
     pub shape: u8,
     pub body: String,
+    /// The content that it refers to, unless that is known to be stored.
+    pub content: Vec<Node>,
+    /// The tool results in a model's request. They are not yet redacted.
+    pub results: Vec<ToolResult>,
 }
 
 impl Entry {
@@ -38,7 +44,7 @@ impl Entry {
             Record::Event(event) => (0, encode(&pack(event))),
             Record::Call(call) => (1, encode(call)),
         };
-        Self { record, shape, body }
+        Self { record, shape, body, content: Vec::new(), results: Vec::new() }
     }
 }
 

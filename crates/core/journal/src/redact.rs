@@ -20,7 +20,7 @@ pub fn json(json: &str) -> Cow<'_, str> {
 /// Redacts plain text.
 pub fn text(text: &str) -> Cow<'_, str> {
     let text = then(secrets::scrub(text), |text| VALUE.replace_all(text, mask_value));
-    then(text, mask_assignments)
+    then(then(text, mask_assignments), mask_labelled)
 }
 
 /// Whether what stands under `name`, in any letter case and with any separators, is a secret.
@@ -32,6 +32,11 @@ pub fn names_a_secret(name: &str) -> bool {
     let qualifier =
         name.strip_suffix("token").map(|rest| rest.trim_end_matches(['_', '-', '.', ' ']));
     !qualifier.is_some_and(|rest| PLAIN_TOKENS.iter().any(|word| rest.ends_with(word)))
+}
+
+/// Redacts the content of a string, which may itself be JSON.
+pub(crate) fn string(content: &str) -> Cow<'_, str> {
+    if suspect(content) { inside_string(content, 0) } else { Cow::Borrowed(content) }
 }
 
 /// The redacted copy of a payload, which is valid JSON or empty.
@@ -109,13 +114,24 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r#"([\w.-]*(?i:{NAMES}))\\?["']?([ \t]*[:=][ \t]*)(?:{quoted}|{bare})"#))
 });
 
+/// A flag and its value, or the `name` and `value` of a pair in YAML or a printed dictionary.
+static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
+    let name = format!(r"[\w.-]*(?i:{NAMES})");
+    let flag = format!(r#"\B--({name})(?:[ \t]+|["'], *)"#);
+    let pair = format!(r#"(?i:name|key)["']?: *["']?({name})["']?[,\s]+["']?(?i:value)["']?: *"#);
+    let value = r#""((?u:[^"\n])+)|'((?u:[^'\n])+)|((?u:[^\s"'`;&|\\])+)"#;
+    pattern(&format!("(?:{flag}|{pair})(?:{value})"))
+});
+
 /// Matches all JSON text in which a rule could match: the start of each value pattern, a name, or
 /// an escape that could hide a letter of either.
 static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
     let values =
         r"pillion_|gh[pousr]_|github_pat_|A[KS]IA|xox[baprs]-|sk-[\w-]{20}|AIza|PRIVATE KEY|eyJ";
     let url = r":\\*/\\*/[\w.%+-]*:";
-    pattern(&format!(r#"{values}|{url}|(?i:bearer |(?:{NAMES}) *\\*["']?\s*[:=\\])|\\u00[2-7]"#))
+    let named = format!(r#"(?:{NAMES}) *\\*(?:["']?\s*(?:[:=\\]|value)|["']\s*[,}}])"#);
+    let flag = format!(r"--[\w.-]*(?:{NAMES})\s");
+    pattern(&format!(r"{values}|{url}|(?i:bearer |{named}|{flag})|\\u00[2-7]"))
 });
 
 fn suspect(json: &str) -> bool {
@@ -125,9 +141,12 @@ fn suspect(json: &str) -> bool {
 fn walk(json: &str, nesting: usize) -> Cow<'_, str> {
     let mut edits = Edits::new(json);
     let mut at = 0;
+    // Whether the object that `at` is in has so far given a secret's name as its `name`.
+    let mut labelled = false;
     while let Some(found) = memchr::memchr(b'"', &json.as_bytes()[at..]) {
         let start = at + found;
         let Some(quoted) = value_at(json, start).map(RawValue::get) else { break };
+        labelled &= !json[at..start].contains(['{', '}']);
         at = start + quoted.len();
         let content = || json::string(quoted).unwrap_or_default();
         if suspect(quoted)
@@ -135,12 +154,32 @@ fn walk(json: &str, nesting: usize) -> Cow<'_, str> {
         {
             edits.replace(start..at, &serde_json::Value::from(clean).to_string());
         }
-        if let Some(rest) = json[at..].trim_ascii_start().strip_prefix(':')
-            && names_a_secret(&content())
-            && let start = json.len() - rest.trim_ascii_start().len()
-            && let Some(value) = value_at(json, start)
-            && could_be_secret(&content(), value)
-        {
+        let rest = json[at..].trim_ascii_start();
+        let next = || {
+            let start = json.len() - rest[1..].trim_ascii_start().len();
+            value_at(json, start).map(|value| (start, value))
+        };
+        let secret = match rest.as_bytes().first() {
+            Some(b':') => {
+                let key = content();
+                labelled |= is_label(&key) && next().is_some_and(|(_, name)| is_secret_label(name));
+                let is_value = ends_in(&key, "value");
+                let next = (is_value || names_a_secret(&key)).then(next).flatten();
+                next.filter(|(start, value)| {
+                    let after = &json[start + value.get().len()..];
+                    (!is_value || labelled || label_follows(after)) && could_be_secret(&key, value)
+                })
+            }
+            // The words of a command, as an array.
+            Some(b',') if quoted.starts_with("\"--") && is_secret_flag(&content()) => next()
+                .filter(|(start, value)| {
+                    let is_key =
+                        json[start + value.get().len()..].trim_ascii_start().starts_with(':');
+                    !is_key && json::string(value.get()).is_some_and(|word| !word.starts_with("--"))
+                }),
+            _ => None,
+        };
+        if let Some((start, value)) = secret {
             at = start + value.get().len();
             // A value's own pattern says more about what was removed than its name does.
             let text = json::string(value.get()).unwrap_or_default();
@@ -152,6 +191,39 @@ fn walk(json: &str, nesting: usize) -> Cow<'_, str> {
         }
     }
     edits.finish()
+}
+
+fn ends_in(key: &str, word: &str) -> bool {
+    let start = key.len().checked_sub(word.len());
+    start.is_some_and(|start| key.as_bytes()[start..].eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// Whether `key` holds the name in a pair such as `{"name":"DB_PASSWORD","value":"…"}`.
+fn is_label(key: &str) -> bool {
+    ends_in(key, "name") || ends_in(key, "key")
+}
+
+fn is_secret_label(name: &RawValue) -> bool {
+    json::string(name.get()).is_some_and(|name| names_a_secret(&name))
+}
+
+fn is_secret_flag(flag: &str) -> bool {
+    !flag.trim_start_matches('-').starts_with("no-")
+        && !flag.contains([' ', '='])
+        && names_a_secret(flag)
+}
+
+/// Whether one of the next few members, which `rest` begins with, gives a secret's name.
+fn label_follows(mut rest: &str) -> bool {
+    let mut after = |mark: char| {
+        let tail = rest.trim_ascii_start().strip_prefix(mark)?.trim_ascii_start();
+        let value = value_at(tail, 0)?;
+        rest = &tail[value.get().len()..];
+        Some(value)
+    };
+    let mut members =
+        std::iter::from_fn(|| Some((json::display(after(',')?), after(':')?))).take(8);
+    members.any(|(key, value)| is_label(&key) && is_secret_label(value))
 }
 
 fn value_at(json: &str, start: usize) -> Option<&RawValue> {
@@ -212,6 +284,21 @@ fn mask_assignments(text: &str) -> Cow<'_, str> {
             && !value.is_empty()
             && !value.as_str().contains("<redacted:")
             && names_a_secret(&found[1])
+        {
+            edits.replace(value.range(), "<redacted:secret>");
+        }
+    }
+    edits.finish()
+}
+
+/// Masks `--password value`, and `name: DB_PASSWORD` followed by `value: …`.
+fn mask_labelled(text: &str) -> Cow<'_, str> {
+    let mut edits = Edits::new(text);
+    for found in LABELLED.captures_iter(text) {
+        if let Some(name) = found.get(1).or(found.get(2))
+            && let Some(value) = (3..=5).find_map(|group| found.get(group))
+            && !["--", "$", "<"].iter().any(|start| value.as_str().starts_with(start))
+            && is_secret_flag(name.as_str())
         {
             edits.replace(value.range(), "<redacted:secret>");
         }

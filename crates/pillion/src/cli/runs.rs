@@ -1,17 +1,18 @@
 //! `pillion runs`: the record.
 
-use std::collections::HashMap;
+mod compare;
+mod show;
+
 use std::io;
 
 use clap::{Args, Subcommand};
-use pillion_journal::{Run, RunDetail, RunPage, Step};
+use pillion_journal::{Run, RunDetail, RunPage};
 use serde_json::json;
 
+use self::compare::Comparison;
+pub use self::show::print_run;
 use super::client::{Api, Connect, Needs, fetch};
 use super::output::{self, brief, duration};
-
-/// How much of an argument or a result is shown without `--full`.
-const WIDTH: usize = 400;
 
 /// The most runs that the API gives at once.
 const PAGE: usize = 500;
@@ -31,11 +32,21 @@ pub struct Runs {
 enum Action {
     /// List runs, newest first
     List(List),
-    /// Show a run's calls, with their arguments, results and timing
+    /// Show a run's calls, with their results, tokens and time, and what was not observed
     Show {
         /// A run's id, or `last` for the newest
         run: String,
-        /// Cut no argument or result short
+        /// Leave out no step, and cut no argument or result short
+        #[arg(long)]
+        full: bool,
+    },
+    /// Set two runs side by side, and show the first step at which they differ
+    Compare {
+        /// A run's id, or `last` for the newest
+        left: String,
+        /// The run to compare it with
+        right: String,
+        /// Leave out no step, and show the difference whole
         #[arg(long)]
         full: bool,
     },
@@ -67,6 +78,12 @@ impl Runs {
                 Action::Show { run, full } => {
                     let detail = fetch_run(&api, project.as_deref(), &run).await?;
                     if json { output::json(&detail) } else { Ok(print_run(&detail, full)?) }
+                }
+                Action::Compare { left, right, full } => {
+                    let fetch = |run| fetch_run(&api, project.as_deref(), run);
+                    let runs = [fetch(&left).await?, fetch(&right).await?];
+                    let comparison = Comparison::of(&runs);
+                    if json { output::json(&comparison) } else { Ok(comparison.print(full)?) }
                 }
             }
         };
@@ -112,46 +129,4 @@ fn print_list(runs: &[Run]) -> io::Result<()> {
         ]
     };
     output::table(["RUN", "PROJECT", "STARTED", "STATUS", "TIME", "TITLE"], runs.iter().map(row))
-}
-
-pub fn print_run(RunDetail { run, steps, .. }: &RunDetail, full: bool) -> io::Result<()> {
-    output::line(format!("run      {} (project {})", run.id, run.project))?;
-    output::line(format!("title    {}", brief(&run.title, WIDTH)))?;
-    output::line(format!("started  {}", output::time(run.started_at)))?;
-    let took = run.duration_ms.map(|ms| format!(" after {}", duration(Some(ms))));
-    output::line(format!("status   {}{}", run.status.as_str(), took.unwrap_or_default()))?;
-    let Run { model_calls, tool_calls, errors, .. } = run;
-    output::line(format!("calls    {model_calls} model, {tool_calls} tool, {errors} failed"))?;
-    if run.gaps {
-        output::line("gaps     part of this run could not be recorded")?;
-    }
-    let mut depths: HashMap<&str, usize> = HashMap::new();
-    for step in steps {
-        let above = step.parent.as_deref().and_then(|parent| depths.get(parent));
-        let depth = above.map_or(0, |depth| depth + 1);
-        depths.insert(&step.id, depth);
-        print_step(run, step, depth, if full { usize::MAX } else { WIDTH })?;
-    }
-    Ok(())
-}
-
-fn print_step(run: &Run, step: &Step, depth: usize, width: usize) -> io::Result<()> {
-    let offset = step.started_at.duration_since(run.started_at).as_secs_f64();
-    let indent = "  ".repeat(depth.min(16));
-    let (kind, name, took) =
-        (step.kind.name(), brief(&step.name, width), duration(step.duration_ms));
-    let status = json!(step.status);
-    let status = status.as_str().unwrap_or_default();
-    output::line(format!("\n{offset:>7.3}s {indent}{kind} {name}  {status}  {took}"))?;
-    let parts = [
-        ("arguments", step.arguments.as_ref().map(|json| json.get())),
-        ("result", step.result.as_ref().map(|json| json.get())),
-        ("error", step.error.as_deref()),
-    ];
-    for (label, text) in parts {
-        if let Some(text) = text {
-            output::line(format!("{:9}{indent}  {label:<9}  {}", "", brief(text, width)))?;
-        }
-    }
-    Ok(())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use pillion_bus::bridge::{Bridge, ConfigError, Registry, Runner, Spec};
 use pillion_bus::middleware::Middleware;
 use pillion_bus::{Builder, Bus, Extensions};
+use pillion_chat::derive::{Conversations, Deriver, Linker};
 use pillion_edge::SetupError;
 use pillion_edge::auth::{Auth, StaticTokens, admin_token};
 use pillion_edge::server::{Server, Tls};
@@ -116,8 +117,11 @@ impl NodeBuilder {
         };
         let servers = bind(listen, tls, &auth).map_err(cannot_start)?;
         let metrics = Arc::new(Metrics::default());
-        let bus = connect(bus.observer(metrics.clone()), &config, &journal).await?;
+        let conversations = Arc::new(Conversations::default());
+        let bus = bus.observer(metrics.clone()).observer(conversations.clone());
+        let bus = connect(bus, &config, &journal).await?;
         let mut node = Node {
+            linker: Linker::new(&bus, &conversations),
             experience: Experience::new(journal.clone(), config.knowledge.clone()),
             knowledge: None,
             config,
@@ -173,7 +177,7 @@ async fn connect(mut bus: Builder, config: &Config, journal: &Journal) -> Result
         bus = bus.agent_id(agent.text().clone());
     }
     if config.record {
-        bus = bus.recorder(journal.recorder(&config.project));
+        bus = bus.recorder(journal.recorder_with(&config.project, Deriver));
     }
     let bus = config.expose.iter().cloned().fold(bus, Builder::expose);
     let bus = match &config.nats {

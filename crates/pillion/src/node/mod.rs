@@ -12,6 +12,7 @@ pub use builder::NodeBuilder;
 use futures_util::future::join_all;
 use pillion_bus::Bus;
 use pillion_bus::bridge::Runner;
+use pillion_chat::derive::Linker;
 use pillion_edge::server::Serving;
 use pillion_experience::Experience;
 use pillion_http::Metrics;
@@ -32,6 +33,7 @@ pub struct Node {
     pub(crate) bus: Bus,
     pub(crate) journal: Journal,
     pub(crate) experience: Experience,
+    pub(crate) linker: Arc<Linker>,
     pub(crate) bridges: Runner,
     pub(crate) metrics: Arc<Metrics>,
     drain_timeout: Duration,
@@ -113,7 +115,8 @@ impl Node {
         tokio::time::timeout(REPLY_WAIT, closed).await.ok();
         self.bridges.stop().await;
         drop(self.knowledge);
-        Ok(self.journal.close().await?)
+        let abandoned = self.journal.abandon(&self.config.project, &self.linker.open_runs()).await;
+        Ok(self.journal.close().await.and(abandoned)?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Records the calls that cross the bus. The call path only queues; a task writes in groups.
 
+mod derived;
 mod frames;
 mod seen;
 mod writer;
@@ -13,9 +14,11 @@ use pillion_bus::{CallInfo, Observer, Outcome, Watch};
 use pillion_wire::{Envelope, Text, Timestamp};
 use tokio::sync::{mpsc, oneshot};
 
+use self::derived::Derived;
 use self::frames::Frames;
-use self::seen::{Seen, Sighting};
+use self::seen::{Gathered, Seen, Sighting};
 use crate::Journal;
+use crate::derive::Deriver;
 use crate::error::{Error, Result};
 use crate::store::Store;
 
@@ -23,13 +26,20 @@ use crate::store::Store;
 pub struct Recorder {
     project: Text,
     queue: Arc<Queue>,
+    deriver: Option<Arc<dyn Deriver>>,
 }
 
 impl Journal {
     /// An observer that files the calls it sees under `project`. Call [`Journal::close`] before the
     /// runtime stops, or the calls of the last few milliseconds are lost.
     pub fn recorder(&self, project: &str) -> Arc<Recorder> {
-        Arc::new(Recorder { project: project.into(), queue: self.queue.clone() })
+        Arc::new(Recorder { project: project.into(), queue: self.queue.clone(), deriver: None })
+    }
+
+    /// As [`Self::recorder`], with the model calls read by `deriver`.
+    pub fn recorder_with(&self, project: &str, deriver: impl Deriver) -> Arc<Recorder> {
+        let deriver: Option<Arc<dyn Deriver>> = Some(Arc::new(deriver));
+        Arc::new(Recorder { project: project.into(), queue: self.queue.clone(), deriver })
     }
 }
 
@@ -42,19 +52,29 @@ impl Observer for Recorder {
     }
 
     fn begin(&self, call: &Arc<CallInfo>) -> Option<Box<dyn Watch>> {
-        let call = Seen { info: call.clone(), project: self.project.clone() };
+        let read = self.deriver.as_ref().and_then(|by| Some((by.watch(call)?, Derived::new(by))));
+        let (reading, derived) = read.unzip();
+        let reply = reading.map_or_else(
+            || Gathered::Frames(Frames::default()),
+            |reading| Gathered::Read(reading, 0),
+        );
+        let call = Seen { info: call.clone(), project: self.project.clone(), derived };
         let mut state = self.queue.state.lock();
         state.calls += 1;
         let number = state.calls;
         state.young.insert(number, call.clone());
         self.queue.wake(&mut state);
         drop(state);
-        Some(Box::new(Open { number, call, frames: Frames::default(), queue: self.queue.clone() }))
+        Some(Box::new(Open { number, call, reply, lost: false, queue: self.queue.clone() }))
     }
 }
 
 /// New calls wait while more than this many bytes are unwritten.
 const BACKLOG: usize = 16 << 20;
+
+/// A stream that is already open cannot be made to wait. With this much unwritten the store has
+/// stalled, so the stream's pieces are lost, and its run shows a gap.
+const STALLED: usize = 8 * BACKLOG;
 
 /// The link between the call path and the writer, which ends when the last of these is dropped.
 pub(crate) struct Queue {
@@ -121,26 +141,36 @@ impl Queue {
 struct Open {
     number: u64,
     call: Seen,
-    frames: Frames,
+    reply: Gathered,
+    /// Whether a piece of the reply has been lost.
+    lost: bool,
     queue: Arc<Queue>,
 }
 
 impl Watch for Open {
     fn frame(&mut self, frame: &Envelope) {
-        if let Some(piece) = self.frames.push(frame) {
-            let piece = Sighting::Piece(self.call.clone(), Timestamp::now(), piece);
-            self.queue.push(&mut self.queue.state.lock(), piece);
+        if let Some(piece) = self.reply.push(frame) {
+            let (call, now) = (self.call.clone(), Timestamp::now());
+            let mut state = self.queue.state.lock();
+            if state.bytes < STALLED {
+                self.queue.push(&mut state, Sighting::Piece(call, now, piece));
+            } else if !std::mem::replace(&mut self.lost, true) {
+                self.queue.push(&mut state, Sighting::Lost(call, now));
+            }
         }
     }
 
     fn end(self: Box<Self>, outcome: Outcome, last: &Envelope) {
-        let Self { number, call, frames, queue } = *self;
+        let Self { number, call, mut reply, queue, .. } = *self;
+        if let Gathered::Read(reading, _) = &mut reply {
+            reading.frame(last);
+        }
         let (at, last) = (Timestamp::now(), last.payload.clone());
         let mut state = queue.state.lock();
         let whole = state.young.remove(&number).is_some();
         if !whole {
             state.long.remove(&number);
         }
-        queue.push(&mut state, Sighting::End { call, whole, at, outcome, last, frames });
+        queue.push(&mut state, Sighting::End { call, whole, at, outcome, last, reply });
     }
 }

@@ -4,13 +4,16 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use pillion_bus::{CallInfo, Kind, Link};
-use pillion_wire::{Payload, Text, Timestamp, Uuid};
+use pillion_wire::{Envelope, Payload, Text, Timestamp, Uuid};
 
+use super::derived::{self, Derived};
 use super::frames::Frames;
 use crate::call::{Begin, Call, End, Outcome, Part};
+use crate::content::Packer;
+use crate::derive::Reading;
 use crate::event::{Context, Event, Provenance, Source, nanos};
 use crate::json::Object;
-use crate::record::Record;
+use crate::record::{Entry, Record};
 use crate::{StepKind, redact};
 
 /// A call, and where it is filed.
@@ -18,6 +21,28 @@ use crate::{StepKind, redact};
 pub(super) struct Seen {
     pub info: Arc<CallInfo>,
     pub project: Text,
+    pub derived: Option<Arc<Derived>>,
+}
+
+/// What has come of a reply.
+pub(super) enum Gathered {
+    Frames(Frames),
+    /// With the size of what the deriver has been given.
+    Read(Box<dyn Reading>, usize),
+}
+
+impl Gathered {
+    /// Adds a frame, and gives back a piece if there is enough to store.
+    pub fn push(&mut self, frame: &Envelope) -> Option<Frames> {
+        match self {
+            Self::Frames(frames) => return frames.push(frame),
+            Self::Read(reading, size) => {
+                reading.frame(frame);
+                *size += frame.payload.len();
+            }
+        }
+        None
+    }
 }
 
 pub(super) enum Sighting {
@@ -25,6 +50,8 @@ pub(super) enum Sighting {
     Begin(Seen),
     /// A part of a very long stream.
     Piece(Seen, Timestamp, Frames),
+    /// A part of one that could not be kept.
+    Lost(Seen, Timestamp),
     /// The end of a call, and if `whole` its start too.
     End {
         call: Seen,
@@ -32,13 +59,16 @@ pub(super) enum Sighting {
         at: Timestamp,
         outcome: pillion_bus::Outcome,
         last: Payload,
-        frames: Frames,
+        reply: Gathered,
     },
 }
 
 impl Sighting {
     pub fn call(&self) -> &Seen {
-        let (Self::Begin(call) | Self::Piece(call, ..) | Self::End { call, .. }) = self;
+        let (Self::Begin(call)
+        | Self::Piece(call, ..)
+        | Self::Lost(call, _)
+        | Self::End { call, .. }) = self;
         call
     }
 
@@ -46,37 +76,58 @@ impl Sighting {
     pub fn size(&self) -> usize {
         const BOOKKEEPING: usize = 2048;
         let reply = match self {
-            Self::Begin(_) => 0,
+            Self::Begin(_) | Self::Lost(..) => 0,
             Self::Piece(.., frames) => frames.size(),
-            Self::End { last, frames, .. } => last.len() + frames.size(),
+            Self::End { last, reply: Gathered::Frames(frames), .. } => last.len() + frames.size(),
+            Self::End { last, reply: Gathered::Read(_, size), .. } => last.len() + size,
         };
         BOOKKEEPING + self.call().info.request.payload.len() + reply
     }
 
-    pub fn into_record(self) -> Record {
-        match self {
-            Self::Begin(call) => Record::Call(call.stored(true, None)),
+    /// Adds what is to be stored to `entries`.
+    pub fn store(self, packer: &mut Packer, entries: &mut Vec<Entry>) {
+        let (seen, mut call, reading) = match self {
+            Self::Begin(seen) => {
+                let call = seen.stored(true, None);
+                (seen, call, None)
+            }
+            Self::Lost(call, at) => {
+                return entries.push(Entry::new(gap(&call.project, &call.info.run, at)));
+            }
             Self::Piece(call, at, frames) => {
                 let (call, [streamed, frames]) = (call.stored(false, None), frames.finish());
                 let data = Object::default().with("operation_id", &call.id);
                 let data = data.maybe("streamed", streamed).maybe("frames", frames).finish();
-                Record::Event(Event {
-                    data,
-                    ..note("call.streamed", call.context(Part::Ended), at)
-                })
+                let event = Event { data, ..note("call.streamed", call.context(Part::Ended), at) };
+                return entries.push(Entry::new(Record::Event(event)));
             }
-            Self::End { call, whole, at, outcome, last, frames } => {
-                let last = redact::to_store(last.as_str());
+            Self::End { call: seen, whole, at, outcome, last, reply } => {
+                let ([streamed, frames], reading) = match reply {
+                    Gathered::Frames(frames) => (frames.finish(), None),
+                    Gathered::Read(reading, _) => ([None, None], Some(reading)),
+                };
+                let last = || redact::to_store(last.as_str());
                 let outcome = match outcome {
-                    pillion_bus::Outcome::Completed => Outcome::Completed(last),
-                    pillion_bus::Outcome::Failed => Outcome::Failed(last),
+                    pillion_bus::Outcome::Completed if reading.is_some() => {
+                        Outcome::Completed(Default::default())
+                    }
+                    pillion_bus::Outcome::Completed => Outcome::Completed(last()),
+                    pillion_bus::Outcome::Failed => Outcome::Failed(last()),
                     pillion_bus::Outcome::Cancelled => Outcome::Cancelled,
                 };
-                let [streamed, frames] = frames.finish();
-                let at = nanos(at.max(call.info.started));
-                Record::Call(call.stored(whole, Some(End { at, outcome, streamed, frames })))
+                let at = nanos(at.max(seen.info.started));
+                let end = End { at, outcome, streamed, frames, reply: None, answer: None };
+                let call = seen.stored(whole, Some(end));
+                (seen, call, reading)
             }
+        };
+        let results = seen.derived.as_ref().map(|by| by.begin(&seen.info, &mut call, packer));
+        if let Some(reading) = reading {
+            let tools = derived::end(reading.finish(), &mut call, packer);
+            entries.extend(tools.into_iter().map(Record::Event).map(Entry::new));
         }
+        let (content, results) = (std::mem::take(&mut packer.nodes), results.unwrap_or_default());
+        entries.push(Entry { content, results, ..Entry::new(Record::Call(call)) });
     }
 }
 
@@ -100,7 +151,11 @@ impl Seen {
             Cow::Borrowed(_) => text.clone(),
         };
         let begin = with_begin.then(|| Begin {
-            input: redact::to_store(request.payload.as_str()),
+            input: match self.derived {
+                Some(_) => Default::default(),
+                None => redact::to_store(request.payload.as_str()),
+            },
+            request: None,
             link: *link,
             session: request.session_id.as_ref().map(clean),
             conversation: request.conversation_id.as_ref().map(clean),
@@ -116,6 +171,7 @@ impl Seen {
             run: run.text().clone(),
             root: *link == Link::Root,
             kind: match kind {
+                _ if self.derived.is_some() => StepKind::Model,
                 Kind::Tool => StepKind::Tool,
                 Kind::Model => StepKind::Model,
                 Kind::Agent => StepKind::Agent,
@@ -123,6 +179,7 @@ impl Seen {
             target: if self.info.local { target.text().clone() } else { clean(target.text()) },
             actor: actor.clone(),
             started: nanos(self.info.started),
+            turn: None,
             begin,
             end,
         }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::seen::{Seen, Sighting, gap};
 use super::{Signal, State};
+use crate::content::Packer;
 use crate::error::{Error, Result};
 use crate::record::Entry;
 use crate::runs::ALIVE_FOR;
@@ -33,7 +34,8 @@ pub(super) async fn run(
     state: Arc<Mutex<State>>,
     mut signals: UnboundedReceiver<Signal>,
 ) {
-    let mut writer = Writer { store, state, gaps: HashMap::default(), vouched: Instant::now() };
+    let (gaps, packer) = Default::default();
+    let mut writer = Writer { store, state, gaps, packer, vouched: Instant::now() };
     let mut open = true;
     while open {
         let first = match writer.patience() {
@@ -62,6 +64,7 @@ struct Writer {
     state: Arc<Mutex<State>>,
     /// The runs that have lost records and are not yet marked, by project and id.
     gaps: HashMap<(Text, Text), Timestamp>,
+    packer: Packer,
     vouched: Instant,
 }
 
@@ -82,13 +85,17 @@ impl Writer {
             let state = &mut *self.state.lock();
             let cutoff = Timestamp::now() - LONG;
             let mut group = Vec::with_capacity(state.ready.len());
-            for (number, call) in
-                state.young.extract_if(|_, call| young || call.info.started < cutoff)
-            {
+            let old = state.young.extract_if(|_, call| young || call.info.started < cutoff);
+            let mut old: Vec<_> = old.collect();
+            old.sort_unstable_by_key(|(number, _)| *number);
+            let mut requests = Vec::new();
+            for (number, call) in old {
                 state.long.insert(number, call.clone());
-                group.push(Sighting::Begin(call));
+                // A model's request answers the reply before it, which must be stored first.
+                if call.derived.is_some() { &mut requests } else { &mut group }
+                    .push(Sighting::Begin(call));
             }
-            group.append(&mut state.ready);
+            group.extend(state.ready.drain(..).chain(requests));
             (group, state.bytes)
         };
         if group.is_empty() && self.gaps.is_empty() {
@@ -96,10 +103,14 @@ impl Writer {
         }
         let runs: Vec<_> =
             group.iter().map(|seen| (run_of(seen.call()), seen.call().info.started)).collect();
-        let entries =
-            move || group.into_iter().map(Sighting::into_record).map(Entry::new).collect();
+        let mut packer = std::mem::take(&mut self.packer);
+        let entries = move || {
+            let mut entries = Vec::with_capacity(group.len());
+            group.into_iter().for_each(|seen| seen.store(&mut packer, &mut entries));
+            (entries, packer)
+        };
         let written = match tokio::task::spawn_blocking(entries).await {
-            Ok(entries) => self.append(entries).await,
+            Ok((entries, packer)) => self.append(entries).await.map(|()| self.packer = packer),
             Err(error) => Err(Error::store(error)),
         };
         self.state.lock().bytes -= bytes;

@@ -1,18 +1,25 @@
 //! The run view: one summary for each run, kept up to date as records arrive.
 
+mod exchanges;
+mod reading;
 mod state;
 mod steps;
 mod tally;
 
 use jiff::Timestamp;
+use pillion_wire::RunId;
 use serde::{Deserialize, Serialize};
 
+pub use self::exchanges::Exchange;
+pub use self::reading::{Unobserved, UnobservedKind};
 pub use self::state::{Comparison, HumanEffort, RunCounts, RunState, StateEvent};
-pub use self::steps::{Step, StepKind, StepStatus};
+pub use self::steps::{Step, StepKind, StepStatus, Tokens};
 pub(crate) use self::tally::{ALIVE_FOR, Tally};
 use crate::error::Result;
+use crate::json::Object;
 use crate::list::{Filter, Page, given};
-use crate::{Event, Journal, Provenance, Scope};
+use crate::record::{Entry, Record};
+use crate::{Context, Event, Journal, Provenance, Scope, Source};
 
 /// The summary of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,9 +59,15 @@ pub struct Run {
     /// Both together, where known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_tokens: Option<u64>,
+    /// The part of the input that came from a provider's cache, where known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cached_tokens: Option<u64>,
+    /// The tools that a model has asked for, and has not been sent the results of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaited_tools: Vec<String>,
     /// Whether some of it is known to be missing: the store failed, or a node died in a call.
     pub gaps: bool,
-    /// `observed` if a root call that crossed Pillion decides its status.
+    /// `observed` if calls that crossed Pillion decide its status.
     pub provenance: Provenance,
 }
 
@@ -88,7 +101,7 @@ impl RunStatus {
     }
 
     /// The status that an event of this type ends a run with.
-    fn after(kind: &str) -> Option<Self> {
+    pub(crate) fn after(kind: &str) -> Option<Self> {
         match kind {
             "run.completed" => Some(Self::Completed),
             "run.failed" => Some(Self::Failed),
@@ -130,6 +143,12 @@ pub struct RunPage {
 pub struct RunDetail {
     /// Its summary.
     pub run: Run,
+    /// What it was asked to do, if that is known.
+    pub task: Option<String>,
+    /// Its final answer, if it has one.
+    pub answer: Option<String>,
+    /// What is not known of it.
+    pub unobserved: Vec<Unobserved>,
     /// Its calls, in the order they began.
     pub steps: Vec<Step>,
     /// Its events, in order.
@@ -173,7 +192,32 @@ impl Journal {
             ..Filter::default()
         };
         let (events, _) = Page::ALL.cut(self.store.events(filter, Page::ALL).await?);
-        Ok(Some(RunDetail { steps: steps::pair(&events, &run), run, events }))
+        let steps = steps::pair(&events, &run);
+        let unobserved = reading::unobserved(&run, &steps, &events);
+        let (task, answer) = (reading::task(&events), reading::answer(&events));
+        Ok(Some(RunDetail { run, task, answer, unobserved, steps, events }))
+    }
+
+    /// Ends as cancelled these runs of `project`, whose conversations will not be taken up again.
+    pub async fn abandon(&self, project: &str, runs: &[RunId]) -> Result<()> {
+        let ended = |run: &RunId| {
+            let context =
+                Context { project: project.into(), run: run.to_string(), ..Context::default() };
+            let data = Object::default().with("error_type", "cancelled");
+            let data = data.with("error", "the conversation was not continued").finish();
+            let event = Event::new(Source::recorder(), "run.cancelled");
+            Entry::new(Record::Event(Event {
+                context,
+                data,
+                provenance: Provenance::Observed,
+                ..event
+            }))
+        };
+        if !runs.is_empty() {
+            self.flush().await?;
+            self.store.append(runs.iter().map(ended).collect()).await?;
+        }
+        Ok(())
     }
 
     /// Ends the runs that have gone silent. A store that cannot be written can still be read.

@@ -1,11 +1,13 @@
 //! Pairs the start of each call with its end.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Run, RunStatus, milliseconds};
+use crate::derive::result_text;
 use crate::event::{Event, Provenance, nanos};
 use crate::json::{self, Fields, Json};
 
@@ -22,9 +24,9 @@ pub struct Step {
     pub name: String,
     /// How it went.
     pub status: StepStatus,
-    /// What it was given.
+    /// What it was given. For a recorded model call, what the person typed, if it opens a turn.
     pub arguments: Option<Json>,
-    /// What it gave back, or else what it streamed.
+    /// What it gave back, or else what it streamed. For a model call, its text.
     pub result: Option<Json>,
     /// Why it failed.
     pub error: Option<String>,
@@ -32,8 +34,35 @@ pub struct Step {
     pub started_at: Timestamp,
     /// From start to end, if both are known.
     pub duration_ms: Option<f64>,
+    /// What a model call used, if the provider said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<Tokens>,
     /// How the journal knows of it.
     pub provenance: Provenance,
+}
+
+/// The tokens of one model call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tokens {
+    /// The whole prompt, cached or not.
+    pub input: Option<u64>,
+    /// The whole reply.
+    pub output: Option<u64>,
+    /// The part of the prompt that came from the provider's cache.
+    pub cached: Option<u64>,
+}
+
+impl Step {
+    /// The arguments as text where they are a string, and else as JSON.
+    pub fn arguments_text(&self) -> Option<Cow<'_, str>> {
+        self.arguments.as_deref().map(json::display)
+    }
+
+    /// The result as text where it is only that, and else as JSON.
+    pub fn result_text(&self) -> Option<Cow<'_, str>> {
+        let result = self.result.as_deref()?;
+        Some(result_text(result).unwrap_or(Cow::Borrowed(result.get())))
+    }
 }
 
 /// What a step called.
@@ -89,6 +118,8 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
         // The source is part of the key, so a client cannot end a recorded call.
         let operation = data.first(&["operation_id", "turn", noun]).map(json::display);
         let waiting = open.entry((&event.source.id, kind, operation)).or_default();
+        let derived = event.provenance == Provenance::Observed && data.get("turn").is_some();
+        let running = running && event.provenance != Provenance::Inferred;
         let started = if verb == "started" { None } else { waiting.pop_front() };
         if started.is_none() {
             steps.push(Step {
@@ -97,11 +128,14 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
                 kind,
                 name: data.text(noun).unwrap_or_default().into(),
                 status: if running { StepStatus::Running } else { StepStatus::Unknown },
-                arguments: data.first(&["arguments", "input"]).map(ToOwned::to_owned),
+                arguments: data
+                    .first(if derived { &["prompt"] } else { &["arguments", "input"] })
+                    .map(ToOwned::to_owned),
                 result: None,
                 error: None,
                 started_at: event.occurred_at,
                 duration_ms: None,
+                tokens: None,
                 provenance: event.provenance,
             });
         }
@@ -113,8 +147,12 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
         let step = &mut steps[index];
         step.duration_ms =
             started.map(|_| milliseconds(nanos(step.started_at), nanos(event.occurred_at)));
-        step.result =
-            data.first(&["output", "content", "streamed", "frames"]).map(ToOwned::to_owned);
+        let results = ["output", "content", "streamed", "frames"];
+        step.result = data.first(&results[usize::from(derived)..]).map(ToOwned::to_owned);
+        let [input, output, cached, total] =
+            ["input_tokens", "output_tokens", "cached_tokens", "total_tokens"]
+                .map(|key| data.count(key));
+        step.tokens = input.or(output).or(total).map(|_| Tokens { input, output, cached });
         step.status = StepStatus::Completed;
         if verb == "failed" || failed(&data) {
             let why = data.first(&["detail", "error", "error_type"]).map(json::display);

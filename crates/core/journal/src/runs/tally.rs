@@ -6,8 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::steps::failed;
 use super::{Run, RunStatus, milliseconds, title};
+use crate::call::{Call, Outcome};
+use crate::conversation::{self, Conversation};
+use crate::error::Result;
 use crate::event::{Event, Provenance, nanos, timestamp};
-use crate::record::Record;
+use crate::list::{Filter, Position};
+use crate::record::{Entry, Record};
 
 /// How long a run with no open call may be silent before it counts as idle.
 const IDLE_AFTER: Duration = Duration::from_secs(600);
@@ -37,6 +41,18 @@ pub(crate) struct Tally {
     /// Whether a recorder has said that it lost a part of the run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     lost: bool,
+    /// Whether a task's last model call failed. It stands as failed until it is tried again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stopped: Option<RunStatus>,
+    /// How good the title is: 0 for a name, 1 for a side call's prompt, 2 for a task's, 3 for a
+    /// root agent's or a reported one.
+    #[serde(skip_serializing_if = "is_zero")]
+    titled: i64,
+    /// When the latest tool or agent was called on the bus, other than as the root.
+    #[serde(skip_serializing_if = "is_zero")]
+    called: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conversation: Option<Box<Conversation>>,
 }
 
 impl Tally {
@@ -46,21 +62,53 @@ impl Tally {
         Self { run, last: i64::MIN, ..Self::default() }
     }
 
+    /// What to store in place of `entry`, if that is not just the entry. `find` searches the log.
+    pub fn follow(
+        &mut self,
+        entry: &Entry,
+        find: impl Fn(Filter) -> Result<Vec<(Position, Event)>>,
+    ) -> Result<Option<Vec<Entry>>> {
+        let Self { run, called, conversation, .. } = self;
+        if conversation::starts_one(&entry.record) {
+            conversation.get_or_insert_default();
+        }
+        let Some(conversation) = conversation else { return Ok(None) };
+        let bus = |since: i64| {
+            if *called == 0 || *called < since {
+                return Ok(Vec::new());
+            }
+            let found = find(Filter {
+                projects: Some(vec![run.project.clone()]),
+                run: Some(run.id.clone()),
+                types: Some(vec!["tool.started".into(), "agent.started".into()]),
+                since: Some(since),
+                ..Filter::default()
+            })?;
+            let events = found.into_iter().map(|(_, event)| event);
+            Ok(events.filter(|event| event.provenance == Provenance::Observed).collect())
+        };
+        let records = conversation.follow(entry, run, &bus)?;
+        run.awaited_tools = conversation.awaited();
+        Ok(records.map(|records| records.into_iter().map(Entry::new).collect()))
+    }
+
     /// Takes in a record that arrived at `now`.
     pub fn apply(&mut self, record: &Record, now: i64) {
         let mut decides = self.run.provenance == Provenance::Reported;
         match record {
-            Record::Event(event) => self.read(event),
+            Record::Event(event) => {
+                self.read(event);
+                decides |= event.provenance == Provenance::Observed;
+            }
             Record::Call(call) => {
                 if call.root && decides {
                     (self.run.provenance, self.ended) = (Provenance::Observed, false);
                 }
                 if call.begin.is_some() && (call.root || self.run.target.is_none()) {
                     self.run.target = Some(call.target.to_string());
-                    if call.root || self.run.title.is_empty() {
-                        self.run.title = call.title();
-                    }
                 }
+                self.entitle(call);
+                self.read_turn(call);
                 let opened = i64::from(call.begin.is_some()) - i64::from(call.end.is_some());
                 self.open = (self.open + opened).max(0);
                 if opened > 0 {
@@ -103,6 +151,8 @@ impl Tally {
         if !self.ended {
             run.status = if cut && run.provenance == Provenance::Observed {
                 RunStatus::Failed
+            } else if let Some(status) = self.stopped {
+                status
             } else if (self.open == 0 || cut) && silent(self.heard, IDLE_AFTER) {
                 RunStatus::Idle
             } else {
@@ -140,15 +190,67 @@ impl Tally {
         *unpaired += step;
     }
 
+    fn entitle(&mut self, call: &Call) {
+        let rank = match &call.turn {
+            _ if call.begin.is_none() => return,
+            Some(turn) if turn.leads(false) && call.task().is_some() => {
+                1 + i64::from(turn.has_tools)
+            }
+            None if call.root && call.task().is_some() => 3,
+            _ => 0,
+        };
+        if rank > self.titled
+            || self.run.title.is_empty()
+            || (call.root && self.titled == 0)
+            || rank == 3
+        {
+            (self.run.title, self.titled) = (call.title(), rank);
+        }
+    }
+
+    fn read_turn(&mut self, call: &Call) {
+        let Some(turn) = &call.turn else {
+            if !call.root {
+                self.called = self.called.max(call.started);
+            }
+            return;
+        };
+        if let Some(reply) = call.end.as_ref().and_then(|end| end.reply.as_ref()) {
+            self.add_tokens(reply.tokens());
+        }
+        if turn.thread.is_some() && self.conversation.as_ref().is_some_and(|all| all.leads(turn)) {
+            // A trace may go on after an answer.
+            self.ended = false;
+            self.stopped =
+                call.end.as_ref().filter(|_| !call.root).and_then(|end| match end.outcome {
+                    Outcome::Completed(_) => None,
+                    Outcome::Failed(_) => Some(RunStatus::Failed),
+                    Outcome::Cancelled => Some(RunStatus::Cancelled),
+                });
+        }
+    }
+
+    fn add_tokens(&mut self, tokens: [Option<u64>; 4]) {
+        let Run { input_tokens, output_tokens, total_tokens, cached_tokens, .. } = &mut self.run;
+        let sums = [input_tokens, output_tokens, total_tokens, cached_tokens];
+        for (sum, more) in sums.into_iter().zip(tokens) {
+            *sum = more.map(|more| more.saturating_add(sum.unwrap_or(0))).or(*sum);
+        }
+    }
+
     /// Takes what the summary needs from an event's data.
     fn read(&mut self, event: &Event) {
         let run = &mut self.run;
         match event.r#type.as_str() {
             "run.gap" if event.provenance == Provenance::Observed => self.lost = true,
+            // The model call that follows gives the title.
+            "run.started" if event.provenance == Provenance::Observed => {
+                (run.provenance, self.ended) = (Provenance::Observed, false);
+            }
             "run.started" if run.provenance == Provenance::Reported => {
                 let data = event.fields();
                 if let Some(task) = data.text("title").or_else(|| data.text("prompt")) {
-                    run.title = title(&task);
+                    (run.title, self.titled) = (title(&task), 3);
                 }
                 run.target = data.text("agent_id").map(|agent| title(&agent)).or(run.target.take());
             }
@@ -162,10 +264,7 @@ impl Tally {
                 let data = event.fields();
                 let (input, output) = (data.count("input_tokens"), data.count("output_tokens"));
                 let total = data.count("total_tokens").or_else(|| input?.checked_add(output?));
-                let sums = [&mut run.input_tokens, &mut run.output_tokens, &mut run.total_tokens];
-                for (sum, more) in sums.into_iter().zip([input, output, total]) {
-                    *sum = more.map(|more| more.saturating_add(sum.unwrap_or(0))).or(*sum);
-                }
+                self.add_tokens([input, output, total, data.count("cached_tokens")]);
             }
             _ => {}
         }
@@ -196,7 +295,7 @@ mod tests {
     async fn call_that_nobody_vouches_for_is_cut_until_its_node_returns() {
         let journal = Journal::in_memory().await.unwrap();
         let bus = Bus::builder().recorder(journal.recorder("shop")).memory();
-        let hang = |_| std::future::pending::<Result<Payload, Error>>();
+        let hang = |_| std::future::pending::<std::result::Result<Payload, Error>>();
         let _served = bus.serve(Target::tool("hang").unwrap(), hang).await.unwrap();
         let _frames = bus.stream("hang", Payload::default()).await.unwrap();
 

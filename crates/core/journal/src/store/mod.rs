@@ -12,6 +12,7 @@ use pillion_wire::Text;
 use tokio::sync::oneshot;
 
 use self::sqlite::Database;
+use crate::content::{Hash, Node};
 use crate::error::{Error, Result};
 use crate::event::nanos;
 use crate::list::{Filter, Page, Position};
@@ -47,6 +48,11 @@ impl Store {
 
     pub async fn events(&self, filter: Filter, page: Page) -> Result<Vec<(Position, Event)>> {
         self.run(move |database| database.events(&filter, page)).await
+    }
+
+    /// Those of these nodes that are stored.
+    pub async fn content(&self, hashes: Vec<Hash>) -> Result<Vec<Node>> {
+        self.run(move |database| database.content(&hashes)).await
     }
 
     /// Runs, newest first.

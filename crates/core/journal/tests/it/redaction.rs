@@ -55,6 +55,11 @@ fn secrets_in_text_go() {
         "curl -H 'Authorization: Basic Zq9' -H 'Cookie: a=b; id=Zq9'",
         "GET /a?x=1&access_token=Zq9&y=2",
         "next_token=abc,password=Zq9",
+        "mysql -u app --password Zq9 shop",
+        "deploy --api-key 'a Zq9' --dry-run",
+        "['login', '--access-token', 'Zq9']",
+        "env:\n  - name: DB_PASSWORD\n    value: Zq9\n",
+        "[{'Name': 'API_KEY', 'Value': 'Zq9'}]",
         "PASSWORD\t=\t\"Zq9\"",
     ];
     for text in texts {
@@ -81,6 +86,19 @@ fn secrets_under_telling_names_go() {
         }
     }
     assert_removed(&json!({"password": 4711}), "4711");
+}
+
+#[test]
+fn secrets_beside_their_names_go() {
+    assert_removed(&json!({"env": [{"name": "DB_PASSWORD", "value": "Zq9"}]}), "Zq9");
+    assert_removed(&json!({"Value": "Zq9", "Type": "String", "Name": "/db/password"}), "Zq9");
+    assert_removed(&json!({"ParameterKey": "ApiToken", "n": 1, "ParameterValue": "Zq9"}), "Zq9");
+    assert_removed(&json!({"args": ["--password", "Zq9"]}), "Zq9");
+    let plain = json!([
+        {"name": "DB_PASSWORD"}, {"name": "HOST", "value": "db"}, {"flag": "--token", "use": "x"},
+        ["--no-password", "shop"], "psql --password --host db", "--token $TOKEN",
+    ]);
+    assert_eq!(redact::json(&plain.to_string()), plain.to_string());
 }
 
 #[test]

@@ -25,7 +25,7 @@ async fn reported_run_is_summed_in_any_order_of_arrival() {
         for event in events {
             report(&journal, [event]).await;
         }
-        let RunDetail { run, steps, events } = run(&journal, "last").await;
+        let RunDetail { run, steps, events, .. } = run(&journal, "last").await;
         assert_eq!(
             (run.status, &*run.title, run.target.as_deref()),
             (RunStatus::Failed, "Fix the build", Some("coder"))

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{HeaderValue, StatusCode};
 use pillion_edge::client::status_error;
+pub use pillion_journal::derive::ToolCall;
 use pillion_wire::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,17 +37,6 @@ pub struct Completion {
     /// The provider's JSON, with its `id` and `model`. A stream is folded into the shape that the
     /// same reply has when it is not streamed.
     pub body: Value,
-}
-
-/// A model's request to run a tool.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ToolCall {
-    /// What the result must quote. It may repeat across conversations.
-    pub id: String,
-    /// The tool.
-    pub name: String,
-    /// As the model wrote them: usually, but not always, a JSON object.
-    pub arguments: String,
 }
 
 /// What a call cost, in tokens.

@@ -3,6 +3,7 @@
 mod assemble;
 mod backends;
 mod client;
+mod derive;
 mod door;
 mod passthrough;
 mod rig;

@@ -1,10 +1,18 @@
--- The record itself, in commit order. All else but `tokens` and `state` can be rebuilt from it.
+-- The record itself, in commit order. All else but `content`, `tokens` and `state` can be rebuilt
+-- from it.
 CREATE TABLE log (
     seq INTEGER PRIMARY KEY,
     received INTEGER NOT NULL, -- nanoseconds since 1970, like every time here
     opens_run INTEGER NOT NULL,
     shape INTEGER NOT NULL, -- 0: an event; 1: a call
     body TEXT NOT NULL
+) STRICT;
+
+-- The parts of the bodies that the log refers to by hash, each stored once in a project.
+CREATE TABLE content (
+    hash BLOB NOT NULL UNIQUE,
+    list INTEGER NOT NULL, -- 0: text; 1: the hashes of other rows
+    body BLOB NOT NULL
 ) STRICT;
 
 -- How far each follower of the log has come.

@@ -1,5 +1,6 @@
 //! The store on SQLite: one connection, used by one thread.
 
+mod content;
 mod index;
 mod open;
 mod runs;
@@ -19,6 +20,7 @@ use self::runs::Changes;
 use crate::IngestStatus;
 use crate::error::{Error, Result};
 use crate::event::nanos;
+use crate::list::Page;
 use crate::record::{Entry, Record};
 
 pub(super) struct Database {
@@ -45,7 +47,7 @@ impl Database {
             let mut keys = index::keys(db)?;
             let mut runs = Changes::default();
             let mut statuses = Vec::with_capacity(entries.len());
-            'entries: for Entry { record, shape, body } in entries {
+            'entries: for entry @ Entry { record, .. } in entries {
                 let labels = record.labels();
                 if let Record::Event(event) = record {
                     for seq in index.find(&mut keys, Key::Event.exact(labels.id, labels.source))? {
@@ -61,16 +63,26 @@ impl Database {
                         }
                     }
                 }
-                let seq = index.next_seq();
-                let mut opens_run = false;
+                content::add(db, &entry.content)?;
+                let (mut run, mut instead) = (None, None);
                 if record.moves_a_run() {
-                    let run = runs.get(db, index, &mut keys, (labels.project, labels.run), seq)?;
-                    run.tally.apply(record, now);
-                    opens_run = run.seq == seq;
+                    let name = (labels.project, labels.run);
+                    let row = run.insert(runs.get(db, index, &mut keys, name, index.next_seq())?);
+                    let find = |filter| search::events(db, index, &filter, Page::ALL);
+                    instead = row.tally.follow(entry, find)?;
                 }
-                insert.execute(params![seq, received, opens_run, shape, body])?;
-                view::feed(db, seq, record)?;
-                index.add(seq, record, opens_run, body.len());
+                for Entry { record, shape, body, .. } in
+                    instead.as_deref().unwrap_or(std::slice::from_ref(entry))
+                {
+                    let seq = index.next_seq();
+                    let opens_run = run.as_ref().is_some_and(|run| run.seq == seq);
+                    if let Some(run) = &mut run {
+                        run.tally.apply(record, now);
+                    }
+                    insert.execute(params![seq, received, opens_run, shape, body])?;
+                    view::feed(db, seq, record)?;
+                    index.add(seq, record, opens_run, body.len());
+                }
                 statuses.push(IngestStatus::Accepted);
             }
             runs.save(db)?;

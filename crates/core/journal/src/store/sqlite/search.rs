@@ -12,22 +12,29 @@ use crate::list::{Filter, Page, Position};
 
 impl Database {
     pub fn events(&mut self, filter: &Filter, page: Page) -> Result<Vec<(Position, Event)>> {
-        self.transaction(READ, |db, index| {
-            let mut search = Search { db, index, filter, page, found: BTreeMap::new() };
-            if let Some(id) = &filter.event_id {
-                search.by_key(Key::Event.any(id))?;
-                if let Some((call, _)) = id.rsplit_once('/') {
-                    search.by_key(Key::Event.exact(call, crate::RECORDER_SOURCE))?;
-                }
-            } else {
-                if let Some(run) = &filter.run {
-                    search.by_key(Key::Run.any(run))?;
-                }
-                search.by_labels()?;
-            }
-            Ok(search.found.into_iter().map(|(rank, event)| (flip(filter, rank), event)).collect())
-        })
+        self.transaction(READ, |db, index| events(db, index, filter, page))
     }
+}
+
+pub(super) fn events(
+    db: &Connection,
+    index: &Index,
+    filter: &Filter,
+    page: Page,
+) -> Result<Vec<(Position, Event)>> {
+    let mut search = Search { db, index, filter, page, found: BTreeMap::new() };
+    if let Some(id) = &filter.event_id {
+        search.by_key(Key::Event.any(id))?;
+        if let Some((call, _)) = id.rsplit_once('/') {
+            search.by_key(Key::Event.exact(call, crate::RECORDER_SOURCE))?;
+        }
+    } else {
+        if let Some(run) = &filter.run {
+            search.by_key(Key::Run.any(run))?;
+        }
+        search.by_labels()?;
+    }
+    Ok(search.found.into_iter().map(|(rank, event)| (flip(filter, rank), event)).collect())
 }
 
 /// Turns a position into a rank, which rises along the listing in either order, and back.

@@ -1,0 +1,189 @@
+//! Reads the conversation in a request. Only its last few entries are looked into, so a call costs
+//! little more than finding where each entry ends.
+
+use pillion_journal::derive::{self, Fields, ToolCall, ToolResult};
+use pillion_wire::Payload;
+use serde_json::value::RawValue;
+
+use super::typed::typed;
+use crate::assemble::Completion;
+use crate::call::Api;
+
+/// How far from the end a result is looked for, where calls and results take turns.
+const LOOK_BACK: usize = 32;
+
+pub struct History<'a> {
+    pub api: Api,
+    pub fields: Fields<'a>,
+    /// Its messages or input items.
+    pub entries: Vec<&'a RawValue>,
+    body: &'a Payload,
+}
+
+/// One turn of the model's, and the results that follow it.
+#[derive(Default)]
+pub struct Round {
+    /// Where the model's entries begin.
+    pub start: usize,
+    pub text: String,
+    pub results: Vec<ToolResult>,
+    /// Whether a person has typed something since.
+    pub interrupted: bool,
+}
+
+impl<'a> History<'a> {
+    /// A plain request names no `api`, so its shape has to tell.
+    pub fn read(api: Option<Api>, body: &'a Payload) -> Self {
+        let fields = Fields::parse(body.as_str());
+        let api = api.unwrap_or_else(|| match fields.get("input") {
+            Some(_) => Api::Responses,
+            None if body.as_str().contains(r#""tool_use""#) => Api::Messages,
+            None => Api::Chat,
+        });
+        let entries = items(fields.get(history_key(api)));
+        Self { api, fields, entries, body }
+    }
+
+    pub fn offers_tools(&self) -> bool {
+        let tools = self.fields.first(&["tools", "functions"]).map_or("", RawValue::get);
+        tools.contains('{')
+    }
+
+    /// The last thing that a person typed.
+    pub fn task(&self) -> Option<String> {
+        self.entries.iter().rev().find_map(|entry| typed_in(entry))
+    }
+
+    /// The first thing that a person typed, as far as the history still has it.
+    pub fn opening(&self) -> Option<String> {
+        self.entries.iter().take(LOOK_BACK).find_map(|entry| typed_in(entry))
+    }
+
+    /// The results of the last round, and of those just before it that may answer the same reply.
+    pub fn results(&self) -> Vec<ToolResult> {
+        let Round { mut start, mut results, .. } = self.round(self.entries.len());
+        // An agent may add a message of its own after a result.
+        let rounds =
+            if self.api == Api::Responses { LOOK_BACK } else { usize::from(results.is_empty()) };
+        for _ in 0..rounds {
+            let earlier = self.round(start);
+            if earlier.results.is_empty() {
+                break;
+            }
+            start = earlier.start;
+            results.extend(earlier.results.into_iter().map(|r| ToolResult { latest: false, ..r }));
+        }
+        results
+    }
+
+    /// The last round before the entry `end`.
+    pub fn round(&self, end: usize) -> Round {
+        let mut round = Round::default();
+        let entries = &self.entries[..end];
+        let said =
+            entries.iter().rposition(|entry| is_the_models(entry)).map_or(0, |last| last + 1);
+        round.start = entries[..said].iter().rposition(|e| !is_the_models(e)).map_or(0, |n| n + 1);
+        for entry in &entries[said..] {
+            self.read_results(entry, &mut round.results);
+            round.interrupted |= said > 0 && typed_in(entry).is_some();
+        }
+        let mut calls = Vec::new();
+        for entry in &entries[round.start..said] {
+            let entry = serde_json::from_str(entry.get()).unwrap_or_default();
+            let turn = Completion::from_turn(self.api, &entry);
+            round.text += &turn.text;
+            calls.extend(turn.tool_calls);
+        }
+        let reply_id = self.fields.text("previous_response_id");
+        for result in &mut round.results {
+            // Ids may repeat, or be missing, so each call is answered once and in order.
+            if let Some(place) = calls.iter().position(|call| call.id == result.call.id) {
+                result.call = calls.remove(place);
+            }
+            result.reply_id = reply_id.as_deref().map(Into::into);
+            result.latest = !round.interrupted;
+        }
+        round
+    }
+
+    /// Where to cut the body, so that each message, and the tools, are parts of their own.
+    pub fn cuts(&self) -> Vec<usize> {
+        cuts(self.body, &self.fields, &self.entries)
+    }
+
+    fn read_results(&self, entry: &'a RawValue, results: &mut Vec<ToolResult>) {
+        let entry = Fields::of(Some(entry));
+        let mut add = |fields: &Fields<'a>, id: &str, output: Option<&RawValue>, failed| {
+            let id = fields.text(id).unwrap_or_default().into();
+            let output =
+                output.map_or_else(|| serde_json::json!("").into(), |raw| self.body.slice(raw));
+            let call = ToolCall { id, ..ToolCall::default() };
+            results.push(ToolResult { call, output, failed, ..ToolResult::default() });
+        };
+        if entry.text("type").is_some_and(|kind| kind.ends_with("_output")) {
+            let failed = entry.text("status").filter(|status| status == "failed").map(|_| true);
+            let id = if entry.get("call_id").is_some() { "call_id" } else { "id" };
+            add(&entry, id, entry.first(&["output", "tools"]), failed);
+        } else if matches!(entry.text("role").as_deref(), Some("tool" | "function")) {
+            add(&entry, "tool_call_id", entry.get("content"), None);
+        } else if self.api == Api::Messages {
+            for block in items(entry.get("content")).into_iter().map(Some).map(Fields::of) {
+                if block.text("type").is_some_and(|kind| kind == "tool_result") {
+                    let failed = block.get("is_error").is_some_and(|flag| flag.get() == "true");
+                    add(&block, "tool_use_id", block.get("content"), Some(failed));
+                }
+            }
+        }
+    }
+}
+
+/// Cuts `body` after each of `entries`, and around the fields that every call of a run repeats.
+pub fn cuts(body: &Payload, fields: &Fields<'_>, entries: &[&RawValue]) -> Vec<usize> {
+    let start = |part: &RawValue| part.get().as_ptr().addr() - body.as_str().as_ptr().addr();
+    let end = |part: &RawValue| start(part) + part.get().len();
+    let mut cuts: Vec<_> = entries.iter().map(|entry| end(entry)).collect();
+    cuts.extend(entries.first().map(|entry| start(entry)));
+    for key in ["tools", "functions", "system", "instructions", "response_format"] {
+        let parts = items(fields.get(key));
+        cuts.extend(parts.first().map(|part| start(part)));
+        cuts.extend(parts.into_iter().map(end));
+    }
+    cuts.sort_unstable();
+    cuts
+}
+
+/// The items of an array, or else the value itself.
+pub fn items(json: Option<&RawValue>) -> Vec<&RawValue> {
+    match json {
+        Some(array) if array.get().starts_with('[') => {
+            serde_json::from_str(array.get()).unwrap_or_default()
+        }
+        other => Vec::from_iter(other),
+    }
+}
+
+fn history_key(api: Api) -> &'static str {
+    if api == Api::Responses { "input" } else { "messages" }
+}
+
+fn is_the_models(entry: &RawValue) -> bool {
+    let entry = Fields::of(Some(entry));
+    match (entry.text("role"), entry.text("type")) {
+        (Some(role), _) => role == "assistant",
+        (None, Some(kind)) => kind.ends_with("_call") || kind == "reasoning",
+        (None, None) => false,
+    }
+}
+
+fn typed_in(entry: &RawValue) -> Option<String> {
+    let fields = Fields::of(Some(entry));
+    let content = match fields.text("role") {
+        Some(role) => fields.get("content").filter(|_| role == "user")?,
+        None => entry,
+    };
+    let parts = items(Some(content)).into_iter().filter_map(|part| {
+        let text = derive::string(part.get()).or_else(|| Fields::of(Some(part)).text("text"))?;
+        typed(&text)
+    });
+    Some(parts.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+}

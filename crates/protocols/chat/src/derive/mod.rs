@@ -1,0 +1,48 @@
+//! What the record learns from model calls.
+//!
+//! [`Deriver`] reads requests and replies for the recorder. [`Linker`] finds the run of a call that
+//! names none.
+
+mod history;
+mod link;
+mod open;
+mod reply;
+mod traces;
+mod typed;
+
+pub use link::{Conversations, Linker};
+use pillion_bus::{CallInfo, Kind};
+use pillion_journal::derive::{self, Reading, Request};
+
+use self::history::History;
+use crate::call::Api;
+
+/// Reads all three APIs. Give it to `Journal::recorder_with`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deriver;
+
+impl derive::Deriver for Deriver {
+    fn watch(&self, call: &CallInfo) -> Option<Box<dyn Reading>> {
+        let api = Api::of(&call.request);
+        // Only its request shows that a target on another node is a model.
+        let is_model = call.kind == Kind::Model || (!call.local && api.is_some());
+        is_model.then(|| Box::new(reply::Reader::new(api)) as _)
+    }
+
+    fn request(&self, call: &CallInfo) -> Request {
+        let api = Api::of(&call.request);
+        let history = History::read(api, &call.request.payload);
+        let results = history.results();
+        let continues = results.first().is_some_and(|result| result.latest);
+        let opens = !continues || call.link == pillion_bus::Link::Root;
+        Request {
+            api: api.map(Api::path),
+            model: history.fields.text("model").map(Into::into),
+            has_tools: history.offers_tools() || continues,
+            prompt: opens.then(|| history.task()).flatten(),
+            message_count: history.entries.len(),
+            cuts: history.cuts(),
+            results,
+        }
+    }
+}

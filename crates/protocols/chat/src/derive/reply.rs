@@ -1,0 +1,135 @@
+//! Reads a reply for the record.
+
+use std::collections::BTreeMap;
+
+use pillion_journal::derive::{Fields, Reading, Reply, ToolCall, ToolResult};
+use pillion_journal::redact;
+use pillion_wire::{Envelope, Payload};
+use serde_json::Value;
+
+use super::history::{cuts, items};
+use crate::assemble::{Completion, list, string};
+use crate::call::Api;
+use crate::reply::Transcript;
+
+pub struct Reader {
+    api: Option<Api>,
+    transcript: Transcript,
+}
+
+impl Reader {
+    pub fn new(api: Option<Api>) -> Self {
+        Self { api, transcript: Transcript::default() }
+    }
+}
+
+impl Reading for Reader {
+    fn frame(&mut self, frame: &Envelope) {
+        self.transcript.push(frame);
+    }
+
+    fn finish(self: Box<Self>) -> Reply {
+        let Self { api, transcript } = *self;
+        let Some(head) = &transcript.head else { return Reply::default() };
+        let read = match api.or(transcript.api) {
+            Some(api) => Some(transcript.completion(api)),
+            // A handler of the user's own, called plainly, owes nobody a provider's JSON.
+            None => Api::ALL
+                .into_iter()
+                .map(|api| transcript.completion(api))
+                .find(|c| c.failure.is_none()),
+        };
+        let Completion { text, tool_calls, finish_reason, usage, failure, body } =
+            read.unwrap_or_default();
+        let sent = transcript.body();
+        let whole = Payload::parse(sent.clone()).ok();
+        let provider_tools = provider_tools(&body);
+        let unread = whole.is_none() && (failure.is_some() || body.is_null());
+        let body = whole.or_else(|| (!body.is_null()).then(|| body.into())).unwrap_or_default();
+        let fields = Fields::parse(body.as_str());
+        Reply {
+            status: Some(head.status.as_u16()),
+            cuts: cuts(&body, &fields, &items(fields.get("output"))),
+            body,
+            raw: unread.then(|| raw(&String::from_utf8_lossy(&sent))),
+            text,
+            tool_calls,
+            provider_tools,
+            finish_reason,
+            input_tokens: usage.map(|usage| usage.input_tokens),
+            output_tokens: usage.map(|usage| usage.output_tokens),
+            cached_tokens: usage.and_then(|usage| usage.cached_tokens),
+            failure,
+        }
+    }
+}
+
+/// The tools that the provider ran: Responses' built-in calls, and Anthropic's server tools.
+fn provider_tools(body: &Value) -> Vec<ToolResult> {
+    let call = |item: &Value, name: &str, arguments: &Value| ToolCall {
+        id: string(&item["id"]),
+        name: item["name"].as_str().unwrap_or(name).into(),
+        arguments: string(arguments),
+    };
+    let built_in =
+        list(&body["output"]).filter(|item| item["call_id"].is_null()).filter_map(|item| {
+            let name = item["type"].as_str()?.strip_suffix("_call")?;
+            let first =
+                |keys: &[&str]| keys.iter().map(|key| &item[key]).find(|value| !value.is_null());
+            let arguments =
+                first(&["arguments", "action", "code", "queries"]).unwrap_or(&Value::Null);
+            let failed = item["status"] == "failed" || !item["error"].is_null();
+            let ended = failed || item["status"].is_null() || item["status"] == "completed";
+            let output = first(&["error", "output", "outputs", "results", "result"]);
+            Some(ToolResult {
+                call: call(item, name, arguments),
+                output: if ended {
+                    output.cloned().unwrap_or_default().into()
+                } else {
+                    Payload::default()
+                },
+                failed: Some(failed),
+                ..ToolResult::default()
+            })
+        });
+    let is_use =
+        |block: &&Value| block["type"].as_str().is_some_and(|kind| kind.ends_with("_tool_use"));
+    let served = list(&body["content"]).filter(is_use).map(|block| {
+        let result = list(&body["content"]).find(|result| result["tool_use_id"] == block["id"]);
+        let failed = result.map(|result| {
+            result["is_error"] == true || string(&result["content"]["type"]).ends_with("_error")
+        });
+        ToolResult {
+            call: call(block, "", &block["input"]),
+            output: result.map(|result| result["content"].clone().into()).unwrap_or_default(),
+            failed,
+            ..ToolResult::default()
+        }
+    });
+    built_in.chain(served).collect()
+}
+
+/// What to keep of a body that could not be read. Events can split a secret so that no pattern
+/// finds it, so where joining their strings shows one, only the joined strings are kept.
+fn raw(body: &str) -> String {
+    let mut joined = BTreeMap::new();
+    for data in body.lines().filter_map(|line| line.strip_prefix("data:")) {
+        let data = data.strip_prefix(' ').unwrap_or(data);
+        join("data", &serde_json::from_str(data).unwrap_or_else(|_| data.into()), &mut joined);
+    }
+    if joined.values().all(|text| redact::text(text) == *text) {
+        return body.into();
+    }
+    serde_json::json!(joined).to_string()
+}
+
+fn join(path: &str, value: &Value, joined: &mut BTreeMap<String, String>) {
+    match value {
+        Value::String(text) => joined.entry(path.into()).or_default().push_str(text),
+        Value::Array(items) => items.iter().for_each(|item| join(path, item, joined)),
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| join(&format!("{path}.{key}"), value, joined));
+        }
+        _ => {}
+    }
+}
