@@ -64,7 +64,9 @@ pub(super) fn task(events: &[Event]) -> Option<String> {
         data.text("prompt").filter(|_| !by_model)
     });
     let typed = || leading(events, "model.started").find_map(|event| event.fields().text("prompt"));
-    own.or_else(typed).map(Into::into)
+    // A request can leave the list of tools to the provider.
+    let any = || recorded(events, "model.started").find_map(|event| event.fields().text("prompt"));
+    own.or_else(typed).or_else(any).map(Into::into)
 }
 
 /// The run's summary, or else the last reply if that asked for no tool.
@@ -78,10 +80,13 @@ pub(super) fn answer(events: &[Event]) -> Option<String> {
     summary.and_then(|event| event.fields().text("answer")).or_else(said).map(Into::into)
 }
 
+fn recorded<'a>(events: &'a [Event], kind: &str) -> impl Iterator<Item = &'a Event> {
+    events.iter().filter(move |e| e.r#type == kind && e.provenance == Provenance::Observed)
+}
+
 /// The recorded events of this type, without those of side calls.
 fn leading<'a>(events: &'a [Event], kind: &str) -> impl Iterator<Item = &'a Event> {
-    let own = events.iter().filter(|e| e.r#type == kind && e.provenance == Provenance::Observed);
-    let calls = own.map(|event| (event, event.fields()));
+    let calls = recorded(events, kind).map(|event| (event, event.fields()));
     let (with_tools, without): (Vec<_>, _) = calls
         .filter(|(_, data)| data.get("aside").is_none())
         .partition(|(_, data)| data.get("has_tools").is_some());
