@@ -239,12 +239,13 @@ impl Bus {
 
         let Request { mut timeout, idle_timeout, .. } = request;
         let kind = served.as_ref().map(|served| served.target.kind);
+        let chosen = request.run.is_some();
         let mut info = self.describe(target, kind, request, &lineage);
         if matches!(info.link, Link::Root | Link::Trace) && !lineage.recorded {
             observers().for_each(|observer| observer.place(&mut info));
         }
         let info = Arc::new(info);
-        let named_otherwise = !matches!(info.link, Link::Root | Link::Trace);
+        let named_otherwise = chosen || !matches!(info.link, Link::Root | Link::Trace);
         let trace = named_otherwise.then(|| info.span().trace_id);
         let ticket = loop {
             match gate.enter(&info.run, trace, lineage.accepted)? {
