@@ -83,6 +83,8 @@ pub struct Dialect {
     pub token_in_query: bool,
     /// The status for a body over its limit.
     pub too_large: StatusCode,
+    /// Headers that every failure carries.
+    pub headers: &'static [(&'static str, &'static str)],
 }
 
 impl Dialect {
@@ -91,6 +93,7 @@ impl Dialect {
         error_body: |error| json!(error),
         token_in_query: false,
         too_large: StatusCode::BAD_REQUEST,
+        headers: &[],
     };
     /// The observation routes: `{"error":"text"}`.
     pub const OBSERVATIONS: Self = Self {
@@ -105,6 +108,14 @@ impl Dialect {
         let mut response = (status, Json((self.error_body)(&scrubbed(error)))).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        self.with_headers(response)
+    }
+
+    /// Sets the dialect's headers on `response`.
+    pub fn with_headers(&self, mut response: Response) -> Response {
+        for (name, value) in self.headers {
+            response.headers_mut().insert(*name, HeaderValue::from_static(value));
         }
         response
     }

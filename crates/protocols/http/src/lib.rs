@@ -8,6 +8,7 @@ mod metrics;
 mod record;
 mod tokens;
 
+use std::future;
 use std::sync::Arc;
 
 pub use agent::HttpAgent;
@@ -18,10 +19,10 @@ use pillion_bus::{Bus, Intake};
 use pillion_edge::auth::Auth;
 use pillion_edge::auth::Role::{Admin, Reader, Writer};
 use pillion_edge::server::Access::{AnyProject, Node, Open};
-use pillion_edge::server::{IntoResponse, Json, Request, Routes};
+use pillion_edge::server::{IntoResponse, Json, Request, Response, Routes};
 use pillion_edge::{Dialect, Failure};
 use pillion_journal::Journal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The parts of a node that the door speaks for.
 pub struct Door {
@@ -40,7 +41,18 @@ pub struct Door {
 impl Door {
     /// Adds the door's routes.
     pub fn mount(self, routes: &mut Routes) {
+        self.mount_with_health(routes, |health| Json(health).into_response());
+    }
+
+    /// Adds the door's routes. `health` writes the reply of `/healthz`, and may add to its fields.
+    pub fn mount_with_health(
+        self,
+        routes: &mut Routes,
+        health: impl Fn(Value) -> Response + Send + Sync + 'static,
+    ) {
         let door = Arc::new(self);
+        let healthy =
+            move |_, _| future::ready(Ok(health(json!({"status": "ok", "service": "pillion"}))));
         routes
             .group(Dialect::BUS, Arc::clone(&door))
             .route(Method::GET, "/healthz", Open, healthy)
@@ -69,10 +81,6 @@ impl Door {
                 record::compare,
             );
     }
-}
-
-async fn healthy(_: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(json!({"status": "ok", "service": "pillion"})))
 }
 
 async fn ready(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {

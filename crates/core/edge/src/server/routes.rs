@@ -16,7 +16,10 @@ use crate::{Dialect, Failure};
 /// The routes of a server. A route cannot be added without saying who may use it, and its handler
 /// never sees anyone else.
 #[derive(Default)]
-pub struct Routes(BTreeMap<&'static str, Vec<Route>>);
+pub struct Routes {
+    paths: BTreeMap<&'static str, Vec<Route>>,
+    unknown: Option<Dialect>,
+}
 
 /// Who may use a route.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +36,11 @@ impl Routes {
     /// Starts a group of routes that speak `dialect`. Each handler gets a clone of `state`.
     pub fn group<S>(&mut self, dialect: Dialect, state: S) -> Group<'_, S> {
         Group { routes: self, dialect, state }
+    }
+
+    /// Answers paths that have no route in `dialect`, and not in [`Dialect::BUS`].
+    pub fn unknown(&mut self, dialect: Dialect) {
+        self.unknown = Some(dialect);
     }
 }
 
@@ -69,7 +77,7 @@ impl<S: Clone + Send + Sync + 'static> Group<'_, S> {
                 done.unwrap_or_else(panicked).unwrap_or_else(|failure| dialect.respond(failure))
             }))
         });
-        let routes = self.routes.0.entry(path).or_default();
+        let routes = self.routes.paths.entry(path).or_default();
         assert!(routes.iter().all(|route| route.method != method), "{method} {path} is taken");
         routes.push(Route { method, access, dialect, handler });
         self
@@ -89,16 +97,17 @@ struct Route {
 /// The one way from a connection to a handler. It costs a request one lookup and one allocation.
 pub(super) struct Dispatcher {
     paths: matchit::Router<Vec<Route>>,
+    unknown: Dialect,
     auth: Auth,
 }
 
 impl Dispatcher {
     pub(super) fn new(routes: Routes, auth: Auth) -> Self {
         let mut paths = matchit::Router::new();
-        for (path, routes) in routes.0 {
+        for (path, routes) in routes.paths {
             paths.insert(path, routes).unwrap_or_else(|error| panic!("{path}: {error}"));
         }
-        Self { paths, auth }
+        Self { paths, unknown: routes.unknown.unwrap_or(Dialect::BUS), auth }
     }
 
     pub(super) fn dispatch(&self, request: http::Request<Incoming>, on: &Arc<Connection>) -> Reply {
@@ -109,7 +118,7 @@ impl Dispatcher {
         let serves = |method: &Method| routes.iter().find(|route| route.method == method);
         let as_get = || serves(&Method::GET).filter(|_| head.method == Method::HEAD);
         let route = serves(&head.method).or_else(as_get);
-        let dialect = route.or(routes.first()).map_or(Dialect::BUS, |route| route.dialect);
+        let dialect = route.or(routes.first()).map_or(self.unknown, |route| route.dialect);
 
         // Without a token, nobody learns even which routes exist.
         let access = route.map_or(Access::AnyProject(Role::Reader), |route| route.access);
