@@ -14,7 +14,9 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
         bridges: node.bridges.clone(),
         metrics: node.metrics.clone(),
     };
-    http.mount(&mut routes);
+    let target = node.target.clone();
+    target.mount(&mut routes);
+    http.mount_with_health(&mut routes, move |health| target.health(health));
     node.experience.mount(&mut routes);
     pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All).mount(&mut routes);
     let models = pillion_chat::door::Door::new(node.bus.clone());

@@ -39,6 +39,9 @@ pub struct Config {
     /// How lessons are matched and shared.
     #[serde(deserialize_with = "or_default")]
     pub knowledge: pillion_experience::Settings,
+    /// How `agent` is served to evaluators.
+    #[serde(deserialize_with = "or_default")]
+    pub target: pillion_eval::target::Settings,
     version: Option<Version>,
     #[serde(skip)]
     source: Source,
@@ -73,6 +76,7 @@ impl Default for Config {
             tls: None,
             bridges: Vec::new(),
             knowledge: pillion_experience::Settings::default(),
+            target: pillion_eval::target::Settings::default(),
             version: None,
             source: Source::default(),
         }

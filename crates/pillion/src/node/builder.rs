@@ -124,6 +124,7 @@ impl NodeBuilder {
             linker: Linker::new(&bus, &conversations),
             experience: Experience::new(journal.clone(), config.knowledge.clone()),
             knowledge: None,
+            target: super::target::door(&config, &bus, &journal),
             config,
             bus,
             journal,

@@ -3,6 +3,7 @@
 pub(crate) mod advert;
 mod builder;
 mod knowledge;
+mod target;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub struct Node {
     pub(crate) linker: Arc<Linker>,
     pub(crate) bridges: Runner,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) target: pillion_eval::target::Door,
     drain_timeout: Duration,
     knowledge: Option<knowledge::Knowledge>,
     ports: Vec<Port>,

@@ -2,3 +2,4 @@
 
 pub mod evidence;
 pub mod invocation;
+pub mod target;

@@ -1,0 +1,97 @@
+//! One thing that an agent reports, before the collector has compared it with earlier ones.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::evidence::{Body, Role};
+
+#[derive(Clone)]
+pub(super) struct Item {
+    pub body: Body,
+    pub attributes: Map<String, Value>,
+    pub at: Option<Timestamp>,
+    pub repeats: Repeats,
+    /// Its place in the report, once the collector has given it one.
+    pub name: String,
+}
+
+/// How a stream tells of one thing more than once.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repeats {
+    /// It does not.
+    Never,
+    /// Under the same call id.
+    ById,
+    /// Under the same `message_id`, or for a call with the same id, name and arguments.
+    ByMessage,
+}
+
+impl Item {
+    pub fn new(body: Body, attributes: Map<String, Value>) -> Self {
+        Self { body, attributes, at: None, repeats: Repeats::Never, name: String::new() }
+    }
+
+    pub fn delta(&self) -> Option<&str> {
+        match &self.body {
+            Body::MessageDelta { delta, .. } => Some(delta),
+            _ => None,
+        }
+    }
+
+    /// Adds `next` to this delta, if both are pieces of one message.
+    pub fn extend(&mut self, next: &Self) -> bool {
+        match (&mut self.body, &next.body) {
+            (
+                Body::MessageDelta { role, delta },
+                Body::MessageDelta { role: same, delta: more },
+            ) if role == same && self.attributes == next.attributes => {
+                delta.push_str(more);
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Reads an event of the evidence protocol. Its lengths are free: they are bounded when it is read.
+pub(super) fn read(event: &Value) -> Result<Vec<Item>, String> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "an event with `type` and `data`")]
+    struct Given {
+        r#type: String,
+        data: Map<String, Value>,
+        occurred_at: Option<Timestamp>,
+    }
+    let Given { r#type, mut data, occurred_at: at } =
+        Given::deserialize(event).map_err(|why| why.to_string())?;
+    let attributes = match data.shift_remove("attributes") {
+        Some(Value::Object(attributes)) => attributes,
+        None | Some(Value::Null) => Map::new(),
+        Some(_) => return Err("`data.attributes` must be an object".into()),
+    };
+    data.retain(|key, value| !value.is_null() || key == "result");
+    let body = serde_json::from_value(json!({"type": r#type, "data": data}));
+    let body: Body = body.map_err(|why| why.to_string())?;
+    let needed = match &body {
+        Body::Message { text, .. } | Body::MessageDelta { delta: text, .. } if text.is_empty() => {
+            return Ok(Vec::new());
+        }
+        Body::MessageDelta { role: Role::User | Role::System, .. } => "the role assistant or tool",
+        Body::RunError { message } if message.is_empty() => "a `message`",
+        Body::Lifecycle { name, .. } | Body::ToolCall { name, .. } if name.is_empty() => "a `name`",
+        Body::CommandResult { command, .. } if command.is_empty() => "a `command`",
+        Body::CommandResult { exit_code, .. } if exit_code.unsigned_abs() >= 1 << 53 => {
+            "a smaller `exit_code`"
+        }
+        Body::FileChange { path, .. } if path.is_empty() => "a `path`",
+        Body::FileChange { diff: None, changes: None, .. } => "a `diff` or `changes`",
+        _ => return Ok(vec![Item { at, ..Item::new(body, attributes) }]),
+    };
+    Err(format!("a {type} needs {needed}"))
+}
+
+/// The string at `value`, unless it is empty.
+pub(super) fn text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.is_empty()).map(Into::into)
+}
