@@ -19,13 +19,12 @@ pub use reqwest::{Client, Response, Url};
 /// that the user did not name. It uses the standard proxy variables, except on loopback. It sets
 /// no overall timeout, since streams are long: the call's deadline bounds a request.
 pub fn for_url(url: &Url) -> Result<&'static Client, Error> {
-    // Loading the system's roots is slow, and fails in an image that has none, so plain HTTP gets
-    // clients of its own.
-    static CLIENTS: [[OnceLock<Result<Client, Error>>; 2]; 2] =
-        [const { [const { OnceLock::new() }; 2] }; 2];
-    let (tls, local) = (url.scheme() == "https", url.host_str().is_some_and(is_loopback));
-    let client = CLIENTS[usize::from(tls)][usize::from(local)].get_or_init(|| build(tls, local));
-    client.as_ref().map_err(Error::clone)
+    shared(url, true)
+}
+
+/// Like [`for_url`], for a protocol that allows no redirect at all.
+pub fn without_redirects(url: &Url) -> Result<&'static Client, Error> {
+    shared(url, false)
 }
 
 /// Reads an `http` or `https` URL. The error does not repeat it, since it may hold a password.
@@ -122,7 +121,16 @@ pub(crate) fn is_loopback(host: &str) -> bool {
 
 const QUOTED_CHARS: usize = 500;
 
-fn build(tls: bool, local: bool) -> Result<Client, Error> {
+fn shared(url: &Url, follows: bool) -> Result<&'static Client, Error> {
+    // Loading the system's roots is slow, and fails in an image that has none, so plain HTTP gets
+    // clients of its own.
+    static CLIENTS: [OnceLock<Result<Client, Error>>; 8] = [const { OnceLock::new() }; 8];
+    let (tls, local) = (url.scheme() == "https", url.host_str().is_some_and(is_loopback));
+    let slot = [tls, local, follows].into_iter().fold(0, |slot, bit| 2 * slot + usize::from(bit));
+    CLIENTS[slot].get_or_init(|| build(tls, local, follows)).as_ref().map_err(Error::clone)
+}
+
+fn build(tls: bool, local: bool, follows: bool) -> Result<Client, Error> {
     // This fails only if the program that embeds Pillion has chosen a provider, which then stands.
     let _ = crate::server::crypto_provider().install_default();
     let redirects = Policy::custom(|attempt| {
@@ -136,7 +144,7 @@ fn build(tls: bool, local: bool) -> Result<Client, Error> {
     });
     let mut builder = Client::builder()
         .user_agent(concat!("pillion/", env!("CARGO_PKG_VERSION")))
-        .redirect(redirects)
+        .redirect(if follows { redirects } else { Policy::none() })
         .referer(false)
         .connect_timeout(Duration::from_secs(10));
     if !tls {

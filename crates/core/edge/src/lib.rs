@@ -4,6 +4,7 @@ pub mod agent;
 pub mod auth;
 pub mod client;
 pub mod context;
+pub mod document;
 pub mod process;
 pub mod secrets;
 pub mod server;

@@ -1,17 +1,15 @@
 //! `pillion.yaml`.
 
-mod document;
-
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use pillion_bus::bridge::{Built, Registry, Spec};
+use pillion_edge::SetupError;
+use pillion_edge::document::{Source, read_text};
 use pillion_wire::{Name, Pattern, Tenant};
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 
 use crate::NodeError;
-use document::Source;
 
 /// What a node is made of. It has no `Debug`, since it may hold secrets.
 #[derive(Clone, Deserialize)]
@@ -86,10 +84,8 @@ impl Default for Config {
 impl Config {
     /// Reads a YAML or JSON file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, NodeError> {
-        let name = path.as_ref().display().to_string();
-        let text = std::fs::read_to_string(&path)
-            .map_err(|error| NodeError::Config(format!("cannot read {name}: {error}")))?;
-        Self::parse(&name, &text)
+        let path = path.as_ref();
+        Self::parse(&path.display().to_string(), &read_text(path)?)
     }
 
     /// Reads YAML or JSON text. Errors call it `name`.
@@ -99,21 +95,25 @@ impl Config {
             return Ok(Self::default());
         }
         let Some(settings) = value.as_object_mut() else {
-            return Err(source.error("", "expected a mapping of settings, such as `bridges:`"));
+            return Err(source
+                .error("", "expected a mapping of settings, such as `bridges:`")
+                .into());
         };
         // A command that starts no bridge should not need the bridges' secrets.
         for (key, setting) in settings.iter_mut().filter(|(key, _)| *key != "bridges") {
-            resolve(&source, key, setting)?;
+            source.resolve(key, setting)?;
         }
-        let config: Self = source.read(value)?;
+        let config: Self = source.read("", value)?;
         if config.project.trim().is_empty() || config.project.contains([',', ':', ';', '*']) {
-            return Err(source.error("project", "expected a name without `,` `:` `;` or `*`"));
+            return Err(source
+                .error("project", "expected a name without `,` `:` `;` or `*`")
+                .into());
         }
         Ok(Self { source, ..config })
     }
 
     /// Resolves the bridges' secrets and checks their settings, starting nothing.
-    pub(crate) fn build_bridges(&self, registry: &Registry) -> Result<Vec<Built>, NodeError> {
+    pub(crate) fn build_bridges(&self, registry: &Registry) -> Result<Vec<Built>, SetupError> {
         let mut names = HashSet::new();
         let build = |(index, spec): (usize, &Spec)| {
             let at = |key: &str| format!("bridges[{index}].{key}");
@@ -123,7 +123,7 @@ impl Config {
             }
             let mut spec = spec.clone();
             for (key, setting) in &mut spec.config {
-                resolve(&self.source, &at(&format!("config.{key}")), setting)?;
+                self.source.resolve(&at(&format!("config.{key}")), setting)?;
             }
             registry.build(spec).map_err(|wrong| self.source.error(&at(&wrong.key), wrong.message))
         };
@@ -131,26 +131,10 @@ impl Config {
     }
 }
 
-/// Replaces the references in every string of `value`, which stands at `key`.
-fn resolve(source: &Source, key: &str, value: &mut Value) -> Result<(), NodeError> {
-    match value {
-        Value::String(text) => {
-            *text =
-                pillion_edge::secrets::expand(text, key).map_err(|why| source.error(key, why))?;
-        }
-        Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                resolve(source, &format!("{key}[{index}]"), item)?;
-            }
-        }
-        Value::Object(entries) => {
-            for (name, entry) in entries {
-                resolve(source, &format!("{key}.{name}"), entry)?;
-            }
-        }
-        _ => {}
+impl From<SetupError> for NodeError {
+    fn from(error: SetupError) -> Self {
+        Self::Config(error.to_string())
     }
-    Ok(())
 }
 
 /// A key with nothing after it reads as null in YAML.

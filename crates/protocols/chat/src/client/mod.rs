@@ -13,8 +13,8 @@ mod prompt;
 
 use std::collections::HashMap;
 
-use pillion_bus::{Bus, Frames, Kind};
-use pillion_wire::{Error, alias};
+use pillion_bus::{Bus, Frames, Kind, Request};
+use pillion_wire::{Error, RunId, alias};
 pub use prompt::{Message, Prompt, Tool};
 
 use crate::assemble::{Assembler, Completion};
@@ -26,13 +26,20 @@ use crate::reply::{Head, Piece};
 pub struct Model {
     bus: Bus,
     target: String,
+    run: Option<RunId>,
 }
 
 impl Model {
     /// The model served as `target`. One that declares no dialect, or that another node serves, is
     /// asked for a chat completion.
     pub fn new(bus: &Bus, target: &str) -> Self {
-        Self { bus: bus.clone(), target: target.into() }
+        Self { bus: bus.clone(), target: target.into(), run: None }
+    }
+
+    /// Files the calls under `run`.
+    #[must_use]
+    pub fn in_run(self, run: RunId) -> Self {
+        Self { run: Some(run), ..self }
     }
 
     /// Asks for a reply in one piece. A provider's error is an `Err`, with its `cause.status`.
@@ -52,7 +59,11 @@ impl Model {
         }
         let dialect = target.as_deref().and_then(Dialect::of).unwrap_or(Dialect::OpenAi);
         let api = dialect.usual_api();
-        let call = ModelCall::new(api, prompt.to_body(dialect, &self.target, stream));
+        let mut call =
+            Request::from(ModelCall::new(api, prompt.to_body(dialect, &self.target, stream)));
+        if let Some(run) = &self.run {
+            call = call.run(run.clone());
+        }
         let names =
             prompt.tools.iter().map(|tool| (alias(&tool.name).into_owned(), tool.name.clone()));
         Ok(Answer {

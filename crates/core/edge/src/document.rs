@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::Path;
 
 use pillion_journal::secrets::scrub;
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
@@ -9,7 +10,18 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use crate::NodeError;
+use crate::SetupError;
+
+/// The text of a file in UTF-8, or in the encoding that its byte order mark names.
+pub fn read_text(path: &Path) -> Result<String, SetupError> {
+    let unreadable =
+        |why: &dyn fmt::Display| SetupError(format!("cannot read {}: {why}", path.display()));
+    let bytes = std::fs::read(path).map_err(|why| unreadable(&why))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(unreadable(&"this is not UTF-8 text; save it as UTF-8")),
+    }
+}
 
 /// Where each key of a file stands.
 #[derive(Clone, Debug, Default)]
@@ -20,13 +32,13 @@ pub struct Source {
 
 impl Source {
     /// Parses `text`. JSON is YAML too, so one parser reads both.
-    pub fn parse(name: &str, text: &str) -> Result<(Self, Value), NodeError> {
+    pub fn parse(name: &str, text: &str) -> Result<(Self, Value), SetupError> {
         // A snippet could show a literal token, and `no` is a word unless a setting wants a boolean.
         let options = || serde_saphyr::options! { with_snippet: false, strict_booleans: true };
         let unreadable = |error: serde_saphyr::Error| {
             let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
             let why = error.render_with_formatter(&UserMessageFormatter);
-            NodeError::Config(format!("{name}{line}: {why}"))
+            SetupError(format!("{name}{line}: {why}"))
         };
         let value = serde_saphyr::from_str_with_options(text, options()).map_err(unreadable)?;
         let outline: Outline =
@@ -36,18 +48,46 @@ impl Source {
         Ok((source, value))
     }
 
-    /// Reads the whole document as a `T`.
-    pub fn read<T: DeserializeOwned>(&self, value: Value) -> Result<T, NodeError> {
+    /// For a value that stands on one line of a file, such as a row.
+    pub fn line(name: &str, line: u64) -> Self {
+        Self { name: name.to_owned(), lines: [(String::new(), line)].into() }
+    }
+
+    /// Reads `value`, which stands at `key`, as a `T`. The key of the whole document is empty.
+    pub fn read<T: DeserializeOwned>(&self, key: &str, value: Value) -> Result<T, SetupError> {
         serde_path_to_error::deserialize(value).map_err(|error| {
-            let key = error.path().to_string();
-            self.error(key.trim_start_matches('.'), error.into_inner())
+            let below = error.path().to_string();
+            let dot = if below.starts_with('[') { "" } else { "." };
+            self.error(format!("{key}{dot}{below}").trim_matches('.'), error.into_inner())
         })
+    }
+
+    /// Replaces the references to secrets and variables in each string of `value`, which stands at
+    /// `key`.
+    pub fn resolve(&self, key: &str, value: &mut Value) -> Result<(), SetupError> {
+        match value {
+            Value::String(text) => {
+                *text = crate::secrets::expand(text, key).map_err(|why| self.error(key, why))?;
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.resolve(&format!("{key}[{index}]"), item)?;
+                }
+            }
+            Value::Object(entries) => {
+                for (name, entry) in entries {
+                    self.resolve(&format!("{key}.{name}"), entry)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// An error at `key`, a path such as `bridges[0].config.command`. A key that is missing from
     /// the file gets the line of the nearest one above it.
-    pub fn error(&self, key: &str, why: impl fmt::Display) -> NodeError {
-        let ends = key.rmatch_indices(['.', '[']).map(|(at, _)| at);
+    pub fn error(&self, key: &str, why: impl fmt::Display) -> SetupError {
+        let ends = key.rmatch_indices(['.', '[']).map(|(at, _)| at).chain([0]);
         let line = [key.len()].into_iter().chain(ends).find_map(|end| self.lines.get(&key[..end]));
         let file = match line {
             _ if self.name.is_empty() => String::new(),
@@ -55,7 +95,7 @@ impl Source {
             None => format!("{}:1: ", self.name),
         };
         let key = if key.is_empty() { String::new() } else { format!("{key}: ") };
-        NodeError::Config(scrub(&format!("{file}{key}{why}")).into_owned())
+        SetupError(scrub(&format!("{file}{key}{why}")).into_owned())
     }
 
     fn index(&mut self, path: &str, Outline(children): Outline) {
