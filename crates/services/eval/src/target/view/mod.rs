@@ -121,6 +121,8 @@ impl Story<'_> {
         for (place, event) in self.run.events.iter().enumerate() {
             let Some((body, attributes)) = report::note(event) else { continue };
             match words(&body).and_then(|words| seen.get_mut(&words)?.pop_front()) {
+                // A parent graph may first tell of the task after its subgraph has done it.
+                Some(_) if matches!(body, Body::Message { role: Role::User, .. }) => {}
                 Some(anchor) => drop(self.anchors.insert(place, anchor)),
                 None => self.add(place, body, attributes),
             }

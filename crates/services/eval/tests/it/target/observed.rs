@@ -122,6 +122,7 @@ async fn late_report_repeats_nothing_and_keeps_its_order() {
                         "tool_calls": [{"id": "c1", "name": tool, "args": {"order": 7}}]},
                     {"type": "tool", "tool_call_id": "c1", "content": "no", "status": "error"},
                     {"type": "ai", "content": "Done."},
+                    {"type": "human", "content": "Where is order 7?"},
                 ]);
                 collector
                     .append(Format::LangGraph, json!({"n": {"messages": messages}}))
