@@ -102,6 +102,9 @@ pub(super) struct Index {
     sieve: Option<Sieve>,
 }
 
+pub(super) const POSTINGS: &str = "SELECT block, members, earliest, latest FROM postings
+     WHERE term = ? AND period = ? AND block BETWEEN ? AND ?";
+
 /// The statement that [`Index::find`] needs, which a batch prepares once.
 pub(super) fn keys(db: &Connection) -> Result<CachedStatement<'_>> {
     Ok(db.prepare_cached("SELECT seq FROM keys WHERE hash BETWEEN ? AND ?")?)
@@ -243,22 +246,19 @@ impl Index {
         Ok(if back { both.max() } else { both.min() })
     }
 
-    /// For each of `blocks`, the records that have any of `terms` in `period`.
+    /// For each block within `spans`, the records that have any of `terms` in `period`.
     pub fn postings(
         &self,
         db: &Connection,
         terms: &[i64],
         period: i64,
-        blocks: RangeInclusive<i64>,
+        spans: impl IntoIterator<Item = RangeInclusive<i64>>,
     ) -> Result<BTreeMap<i64, Posting>> {
-        let mut select = db.prepare_cached(
-            "SELECT block, members, earliest, latest FROM postings
-             WHERE term = ? AND period = ? AND block BETWEEN ? AND ?",
-        )?;
-        let (first, last) = blocks.into_inner();
+        let mut select = db.prepare_cached(POSTINGS)?;
         let mut found = BTreeMap::<i64, Posting>::new();
         let mut add = |block, posting| found.entry(block).or_insert(posting).include(posting);
-        for &term in terms {
+        let spans = spans.into_iter().map(RangeInclusive::into_inner);
+        for (term, (first, last)) in spans.flat_map(|span| terms.iter().map(move |&t| (t, span))) {
             let mut rows = select.query(params![term, period, first, last])?;
             while let Some(row) = rows.next()? {
                 let (block, members, earliest, latest) = row.try_into()?;

@@ -1,6 +1,8 @@
 //! Lists events in order of time, reading only the records that the index cannot rule out.
 
 use std::collections::BTreeMap;
+use std::iter::once;
+use std::ops::RangeInclusive;
 
 use rusqlite::{Connection, OptionalExtension};
 
@@ -42,6 +44,18 @@ fn flip(filter: &Filter, position: Position) -> Position {
     if filter.descending { position.map(|part| !part) } else { position }
 }
 
+/// Joins neighbouring blocks, so that many cost one lookup and what lies between few is not read.
+fn spans<'a>(blocks: impl Iterator<Item = &'a i64>) -> Vec<RangeInclusive<i64>> {
+    let mut spans: Vec<RangeInclusive<i64>> = Vec::new();
+    for &block in blocks {
+        match spans.last_mut() {
+            Some(span) if block - span.end() <= 2 => *span = *span.start()..=block,
+            _ => spans.push(block..=block),
+        }
+    }
+    spans
+}
+
 struct Search<'a> {
     db: &'a Connection,
     index: &'a Index,
@@ -52,7 +66,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn by_key(&mut self, hashes: std::ops::RangeInclusive<i64>) -> Result<()> {
+    fn by_key(&mut self, hashes: RangeInclusive<i64>) -> Result<()> {
         let records = self.index.find(&mut index::keys(self.db)?, hashes)?;
         records.into_iter().try_for_each(|seq| self.consider(seq))
     }
@@ -80,13 +94,10 @@ impl Search<'_> {
                     continue 'periods;
                 }
             }
-            let mut blocks = self.index.postings(self.db, &conditions[0], at, 0..=last_block)?;
+            let mut blocks =
+                self.index.postings(self.db, &conditions[0], at, once(0..=last_block))?;
             for terms in &conditions[1..] {
-                let Some((first, last)) = blocks.keys().next().zip(blocks.keys().next_back())
-                else {
-                    break;
-                };
-                let others = self.index.postings(self.db, terms, at, *first..=*last)?;
+                let others = self.index.postings(self.db, terms, at, spans(blocks.keys()))?;
                 blocks.retain(|block, posting| {
                     posting.members &= others.get(block).map_or(0, |other| other.members);
                     posting.members != 0
@@ -169,5 +180,39 @@ impl Search<'_> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::StatementStatus::VmStep;
+    use serde_json::json;
+
+    use super::*;
+    use crate::record::{Entry, Record};
+
+    /// SQLite's steps through postings to read a run, between whose events another run wrote `gap`.
+    fn steps_to_read_a_run(gap: usize) -> i32 {
+        let entries = (0..=3 * gap).map(|n| {
+            let event = json!({
+                "schema": "temporality.event/1", "event_id": n.to_string(), "type": "note",
+                "occurred_at": "2026-01-05T10:00:00Z", "source": {"id": "s", "integration": "i"},
+                "context": {"project": "p", "run": if n % gap == 0 { "ours" } else { "other" }},
+            });
+            Entry::new(Record::Event(serde_json::from_str(&event.to_string()).unwrap()))
+        });
+        let mut store = Database::open(None).unwrap();
+        store.append(&entries.collect::<Vec<_>>()).unwrap();
+        store.save_index();
+        let (projects, run) = (Some(vec!["p".into()]), Some("ours".into()));
+        let found = store.events(&Filter { projects, run, ..Filter::default() }, Page::ALL);
+        assert_eq!(found.unwrap().len(), 4);
+        store.db.prepare_cached(index::POSTINGS).unwrap().get_status(VmStep)
+    }
+
+    #[test]
+    fn reading_a_run_skips_what_others_wrote_meanwhile() {
+        let (few, many) = (steps_to_read_a_run(256), steps_to_read_a_run(2560));
+        assert!(few > 0 && many == few, "{few} steps became {many}");
     }
 }
