@@ -1,5 +1,6 @@
 //! Reporting events to the journal, and reading events and runs back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::StatusCode;
@@ -9,7 +10,6 @@ use pillion_edge::server::{IntoResponse, Json, Request};
 use pillion_journal::{Batch, Event, EventData};
 use pillion_wire::Timestamp;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::Door;
 
@@ -53,7 +53,8 @@ pub async fn event(door: Arc<Door>, request: Request) -> Result<impl IntoRespons
     let Within { project, source_id } = request.query()?;
     let event = door.journal.event(&id, project.as_deref(), source_id.as_deref(), &scope).await?;
     let event = event.ok_or_else(|| Failure::not_found(format!("there is no event {id:?}")))?;
-    Ok(Json(json!({"event": event})))
+    // Not by `json!`, whose values cannot hold all that an event may: huge numbers, half a surrogate.
+    Ok(Json(BTreeMap::from([("event", event)])))
 }
 
 pub async fn runs(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {

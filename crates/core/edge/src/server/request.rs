@@ -86,7 +86,11 @@ impl Request {
 
     /// Reads the body as a `T`.
     pub async fn json<T: DeserializeOwned>(&mut self, limit: usize) -> Result<T, Failure> {
-        Ok(self.payload(limit).await?.decode()?)
+        let body = self.payload(limit).await?;
+        body.decode().map_err(|error| match body.is_empty() {
+            true => Failure::bad_request("the body is empty, and this route takes JSON"),
+            false => error.into(),
+        })
     }
 
     /// Says that the response has no end of its own, so that a shutdown does not wait for it. The

@@ -97,3 +97,21 @@ async fn call_reads_back_as_the_last_run_of_its_project_only() {
     assert_eq!(answer(node.get("/v1/runs?limit=5", READER)).await.1["count"], 1);
     assert_eq!(answer(node.get("/v1/runs", LAB)).await.1["count"], 0);
 }
+
+#[tokio::test]
+async fn an_event_reads_back_by_id_exactly_as_it_was_sent() {
+    let node = Node::start().await;
+    let data = r#"{"cut":"\ud83d","wei":12345678901234567890123,"far":1e999}"#;
+    let batch = json!({"events": [event("e", "note", json!("DATA"))]}).to_string();
+    let sent = node.post(EVENTS, WRITER).body(batch.replace(r#""DATA""#, data));
+    assert_eq!(answer(sent).await.0, 200);
+    let read = node.get(&format!("{EVENTS}/e"), READER).send().await.unwrap().text().await.unwrap();
+    assert!(read.starts_with(r#"{"event":{"#) && read.contains(data), "{read}");
+}
+
+#[tokio::test]
+async fn an_empty_body_is_called_empty() {
+    let node = Node::start().await;
+    let refusal = json!({"error": "the body is empty, and this route takes JSON"});
+    assert_eq!(answer(node.post(EVENTS, WRITER)).await, (400, refusal));
+}
