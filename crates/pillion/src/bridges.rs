@@ -24,6 +24,7 @@ struct Echo {}
 
 impl Echo {
     fn new(spec: &Spec) -> Result<Self, ConfigError> {
+        spec.mappings::<pillion_edge::settings::Mappings>()?;
         spec.config()
     }
 }

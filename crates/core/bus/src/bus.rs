@@ -2,9 +2,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use pillion_wire::{Code, Envelope, Error, Name, RunId, Tenant, Text, Uuid, ordered_id};
+use pillion_wire::{Envelope, Error, Name, RunId, Tenant, Text, Uuid, ordered_id};
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
+use crate::bridge::Absences;
 use crate::call::{self, Handler};
 use crate::events::Subscribers;
 use crate::exchange::{Admitted, Exchange};
@@ -36,6 +38,7 @@ pub(crate) struct Shared {
     pub responders: TaskTracker,
     /// The tasks that hand events to handlers.
     pub consumers: TaskTracker,
+    pub absences: Absences,
     routes: Arc<Routes>,
     gate: Gate,
 }
@@ -89,7 +92,8 @@ impl Bus {
     /// that the call never began and is not recorded.
     ///
     /// Made within a handler, the call takes on that call's run, session and trace. A target that
-    /// this bus serves is called in memory, also when there is a broker.
+    /// this bus serves is called in memory, also when there is a broker. One whose bridge is
+    /// starting for the first time is waited for.
     pub async fn call(&self, target: &str, request: impl Into<Request>) -> Result<Outgoing, Error> {
         let mut request = request.into();
         let mut lineage = Lineage::default();
@@ -111,11 +115,20 @@ impl Bus {
         let named = named.map(Tenant::new).transpose()?.map(|tenant| self.for_tenant(tenant));
         let bus = named.as_ref().unwrap_or(self);
         envelope.tenant_id = bus.tenant().map(|tenant| tenant.text().clone());
-        let served = self.shared.routes.pick(bus.tenant_key(), target);
+        let mut served = self.shared.routes.pick(bus.tenant_key(), target);
         let target = match &served {
             Some(served) => served.target.name.clone(),
             None => Name::new(target)?,
         };
+        if served.is_none() {
+            if bus.absent_bridge(&target).is_some() {
+                let began = Instant::now();
+                Box::pin(bus.wait_for_bridges(&target, request.timeout)).await;
+                request.timeout = request.timeout.map(|left| left.saturating_sub(began.elapsed()));
+            }
+            // Also without a wait: the bridge may have started between the two looks.
+            served = self.shared.routes.pick(bus.tenant_key(), &target);
+        }
         envelope.from.get_or_insert_with(|| self.agent_id().clone());
         envelope.to.get_or_insert_with(|| target.text().clone());
         envelope.metadata = envelope.metadata.without_runtime_keys();
@@ -209,8 +222,9 @@ impl Bus {
     }
 
     pub(crate) fn assemble(settings: Builder, nats: Option<Arc<Nats>>) -> Self {
-        let (subscribers, responders, consumers, routes, gate) = Default::default();
-        let shared = Shared { settings, nats, subscribers, responders, consumers, routes, gate };
+        let (subscribers, responders, consumers, absences, routes, gate) = Default::default();
+        let shared =
+            Shared { settings, nats, subscribers, responders, consumers, absences, routes, gate };
         Self { shared: Arc::new(shared), tenant: None }
     }
 
@@ -265,7 +279,7 @@ impl Bus {
                 }
             }
             (None, Some(nats)) => (Ok(nats::remote(nats, timeout, recorded)), None, timeout),
-            (None, None) => (Err(no_handler(&info.target)), None, None),
+            (None, None) => (Err(self.no_handler(&info.target)), None, None),
         };
         let exchange = Arc::new(Exchange::new(self.clone(), info, watches));
         let admitted = Admitted { exchange, handler, timeout, _slot: slot, _ticket: ticket };
@@ -326,8 +340,4 @@ impl Bus {
     fn tenant_key(&self) -> &str {
         self.tenant.as_deref().unwrap_or(NO_TENANT)
     }
-}
-
-pub(crate) fn no_handler(target: &str) -> Error {
-    Error::new(Code::NoHandler, format!("nobody serves {target}"))
 }

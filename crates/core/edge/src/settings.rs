@@ -1,35 +1,26 @@
 //! Settings that many bridges take.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use pillion_bus::bridge::ConfigError;
+pub use pillion_bus::bridge::Seconds;
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::IgnoredAny;
 
-/// A time in a config: seconds above 0, and at most a year. It may be text, as `${VAR}` gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Value")]
-pub struct Seconds(pub Duration);
-
-impl Seconds {
-    /// Whole seconds, for a default.
-    pub const fn of(seconds: u64) -> Self {
-        Self(Duration::from_secs(seconds))
-    }
-}
-
-impl TryFrom<Value> for Seconds {
-    type Error = &'static str;
-
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let seconds = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
-        let seconds = seconds.filter(|&seconds| seconds > 0.0 && seconds <= 366.0 * 86_400.0);
-        let time = seconds.map(|seconds| Self(Duration::from_secs_f64(seconds)));
-        time.ok_or("expected seconds above 0, and at most a year")
-    }
+/// The `mappings` that `openagentio.bridge/v1` allows on any bridge.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mappings {
+    /// The payload's field that holds the text.
+    pub text_field: Option<String>,
+    /// The name under which the other side gets the session.
+    pub session_field: Option<String>,
+    /// The start of the metadata keys that are passed on.
+    pub metadata_prefix: Option<String>,
+    #[serde(rename = "tool")]
+    _tool: IgnoredAny,
 }
 
 /// The `mappings` of a bridge that has none.

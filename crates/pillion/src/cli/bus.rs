@@ -1,6 +1,6 @@
 //! The bus from a shell: `targets`, `invoke`, `publish` and `tail`.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::pin::pin;
 
 use anyhow::{anyhow, bail};
@@ -42,9 +42,12 @@ impl Targets {
             if json {
                 return output::json(&listing);
             }
-            for bridge in listing.bridges.iter().filter(|bridge| bridge.health > Health::Healthy) {
-                let why = output::printable(bridge.last_error.as_deref().unwrap_or_default());
-                eprintln!("bridge {} is {}: {why}", bridge.name, bridge.health.as_str());
+            for bridge in listing.bridges.iter().filter(|bridge| bridge.health != Health::Healthy) {
+                let why = output::printable(bridge.last_error.as_ref().unwrap_or(&bridge.message));
+                match bridge.health {
+                    Health::Unknown => eprintln!("bridge {} is {why}", bridge.name),
+                    health => eprintln!("bridge {} is {}: {why}", bridge.name, health.as_str()),
+                }
             }
             if listing.targets.is_empty() {
                 return Ok(output::line("No targets. Add a bridge to pillion.yaml.")?);
@@ -73,8 +76,8 @@ impl Message {
     /// Checks the payload before anything starts, and gives what adds it to a request.
     fn read(self) -> anyhow::Result<impl FnOnce(RequestBuilder) -> RequestBuilder> {
         let text = match self.payload {
-            Some(dash) if dash == "-" => io::read_to_string(io::stdin())?,
-            text => text.unwrap_or_default(),
+            Some(dash) if dash == "-" => io::stdin().lock().bytes().collect::<Result<_, _>>()?,
+            text => text.unwrap_or_default().into_bytes(),
         };
         let payload = Payload::parse(text).map_err(|error| {
             Usage(format!(r#"{}; a payload looks like '{{"text": "hello"}}'"#, error.message))
@@ -130,7 +133,7 @@ impl Invoke {
             }
             Ok(())
         };
-        connect.with(Needs::Bus, call).await
+        connect.with(Needs::Target, call).await
     }
 }
 

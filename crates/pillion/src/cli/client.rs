@@ -43,6 +43,8 @@ pub enum Needs {
     Reading,
     /// To write to the store, with no bridge.
     Store,
+    /// One target. A call waits for its own bridge, so the start need not wait for any.
+    Target,
     /// The bus and its bridges.
     Bus,
     /// The bus, which other commands must be able to find too.
@@ -92,7 +94,7 @@ impl Connect {
         let empty = needs == Needs::Reading && !data.join(JOURNAL_FILE).exists();
         let scratch = empty.then(TempDir::new).transpose()?;
         let data = scratch.as_ref().map_or(&**data, TempDir::path);
-        let (node, api) = start(config, data, needs == Needs::SharedBus).await?;
+        let (node, api) = start(config, data, needs).await?;
         let api = Api { token: token.or(api.token), ..api };
         Ok((api, Some(Own { node, _scratch: scratch })))
     }
@@ -104,11 +106,16 @@ struct Own {
 }
 
 /// Starts a node for one command, on a free loopback port.
-pub async fn start(mut config: Config, data: &Path, shared: bool) -> anyhow::Result<(Node, Api)> {
+pub async fn start(mut config: Config, data: &Path, needs: Needs) -> anyhow::Result<(Node, Api)> {
     config.tls = None;
     let node = Node::builder(config).data(data).listen((Ipv4Addr::LOCALHOST, 0).into());
     let node = node.drain_timeout(Duration::from_secs(5));
-    let node = if shared { node } else { node.private() }.start().await?;
+    let node = match needs {
+        Needs::SharedBus => node,
+        Needs::Target => node.private().bridge_wait(Duration::ZERO),
+        _ => node.private(),
+    };
+    let node = node.start().await?;
     let api = Api::local(&node.local_url().context("the node has no port")?, data, None)?;
     Ok((node, api))
 }

@@ -34,7 +34,7 @@ impl Demo {
         let mut config = Config::parse("the demo's config", &config.to_string())?;
         config.bridges[0].config.insert("command".into(), json!(std::env::current_exe()?));
 
-        let (node, api) = client::start(config, &self.data, false).await?;
+        let (node, api) = client::start(config, &self.data, client::Needs::Bus).await?;
         let shown = self.show(&node, &api).await;
         node.shutdown().await?;
         shown

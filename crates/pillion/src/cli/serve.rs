@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use pillion_bus::bridge::Health;
 
 use super::Exit;
 use super::place::Place;
 use super::signals::Stop;
 use crate::{Node, TlsFiles};
+
+/// How long the port stays shut for slow bridges, so that a first listing is usually complete.
+const BRIDGE_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct Serve {
@@ -44,11 +48,15 @@ impl Serve {
             .data(&self.place.data)
             .listen(self.listen)
             .no_auth(self.no_auth)
+            .bridge_wait(BRIDGE_WAIT)
             .drain_timeout(Duration::from_secs(self.drain_timeout.into()));
         let node = tokio::select! {
             node = node.start() => node?,
             _ = stop.next() => return Ok(()),
         };
+        for slow in node.bridges().reports().iter().filter(|one| one.health == Health::Unknown) {
+            tracing::warn!("bridge {} is still starting; calls to it will wait", slow.name);
+        }
         let (url, targets) = (node.url().unwrap_or_default(), node.bus().targets().len());
         let data = self.place.data.display();
         tracing::info!("listening on {url}; targets: {targets}; record and admin token in {data}");

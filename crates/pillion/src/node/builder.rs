@@ -29,6 +29,7 @@ pub struct NodeBuilder {
     no_auth: bool,
     advertise: bool,
     drain_timeout: Duration,
+    bridge_wait: Duration,
 }
 
 impl NodeBuilder {
@@ -42,6 +43,7 @@ impl NodeBuilder {
             no_auth: false,
             advertise: true,
             drain_timeout: Duration::from_secs(25),
+            bridge_wait: Duration::MAX,
         }
     }
 
@@ -63,6 +65,12 @@ impl NodeBuilder {
     /// How long a shutdown waits for accepted runs. The default is 25 s.
     pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
         Self { drain_timeout, ..self }
+    }
+
+    /// How long the start waits for slow bridges. By default it waits for all. See
+    /// [`Runner::start_within`].
+    pub fn bridge_wait(self, bridge_wait: Duration) -> Self {
+        Self { bridge_wait, ..self }
     }
 
     /// Adds a bridge type that the config may use. See [`Registry::register`].
@@ -138,7 +146,8 @@ impl NodeBuilder {
         node.knowledge = Some(Knowledge::start(&node, advertise).await?);
         let mut extensions = Extensions::new();
         extensions.insert(node.journal.clone());
-        if let Err(error) = node.bridges.start(&node.bus, bridges, extensions).await {
+        let started = node.bridges.start_within(&node.bus, bridges, extensions, self.bridge_wait);
+        if let Err(error) = started.await {
             node.shutdown().await?;
             return Err(NodeError::Start(error.message));
         }

@@ -19,6 +19,7 @@ fn a_wrong_config_names_file_line_and_key_and_starts_nothing() {
         ("bridges:\n  - {name: a b, type: echo}".into(), "pillion.yaml:2: bridges[0].name:"),
         (echo.replace("echo", "ecko"), "pillion.yaml:3: bridges[0].type: unknown bridge type"),
         (format!("{echo}  - {{name: a, type: echo}}"), "pillion.yaml:4: bridges[1].name: another"),
+        (format!("{echo}    mappings: {{txt: a}}"), "pillion.yaml:4: bridges[0].mappings.txt:"),
         (format!("{mcp}      argz: []"), "pillion.yaml:6: bridges[0].config.argz: unknown field"),
         (
             format!("{mcp}      args:\n        - a\n        - [b]"),

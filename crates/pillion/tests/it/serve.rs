@@ -2,7 +2,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Folder, PILLION};
+use crate::support::{Folder, PILLION, stderr};
 
 #[test]
 fn sigterm_flushes_the_record_and_exits_zero() {
@@ -48,6 +48,43 @@ fn a_missing_server_is_named_and_the_rest_works() {
     let bridge = &folder.json(&["targets"])["bridges"][0];
     assert_ne!(bridge["health"], "healthy");
     assert!(bridge["last_error"].as_str().unwrap().contains("no-such-mcp-server"), "{bridge}");
+    let said = folder.fails(1, &["invoke", "gone.read"]);
+    assert!(said.contains("bridge gone is down") && said.contains("no-such-mcp-server"), "{said}");
+}
+
+#[test]
+fn a_hung_server_holds_up_neither_the_port_nor_other_bridges() {
+    let config = "{command: sleep, args: ['600'], start_timeout: 600}";
+    let hung = format!("{{name: hung, type: mcp_tool, config: {config}}}");
+    let folder = Folder::with_config(&format!("bridges: [{hung}, {{name: echo, type: echo}}]"));
+    let node = folder.serve();
+
+    assert_eq!(folder.ok(&["invoke", "echo", "7"]), "7\n");
+    let said = folder.fails(1, &["invoke", "hung.read", "--timeout", "0.1"]);
+    assert!(said.contains("bridge hung is still starting"), "{said}");
+    node.stop();
+    assert_eq!(folder.ok(&["invoke", "echo", "7"]), "7\n");
+}
+
+#[test]
+fn a_command_waits_for_the_slow_server_that_it_calls() {
+    let folder = Folder::with_config(&format!(
+        "bridges:
+  - name: slow
+    type: mcp_tool
+    config: {{command: sh, args: [-c, 'sleep 2; exec \"$0\" sample-mcp', {PILLION:?}]}}"
+    ));
+    assert_eq!(folder.json(&["invoke", "slow.echo", r#"{"text": "late"}"#])["text"], "late");
+}
+
+#[test]
+fn a_payload_in_another_encoding_is_a_usage_error() {
+    let folder = Folder::empty();
+    fs::write(folder.path("utf16.json"), b"\xff\xfe1\0").unwrap();
+    let file = fs::File::open(folder.path("utf16.json")).unwrap();
+    let output = folder.command(&["invoke", "echo", "-"]).stdin(file).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(stderr(&output).contains("the payload is not UTF-8"), "{}", stderr(&output));
 }
 
 #[test]

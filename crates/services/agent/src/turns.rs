@@ -39,6 +39,9 @@ impl<'a> Conversation<'a> {
     }
 
     pub async fn run(&mut self) -> Outcome {
+        for pattern in &self.agent.tools {
+            self.bus.wait_for_bridges(pattern, None).await;
+        }
         // The offer stays the same throughout, which keeps the provider's prompt cache useful.
         let Some(toolbox) = Toolbox::gather(self.agent, self.bus) else { return Outcome::NoTools };
         self.prompt.tools = toolbox.offer();

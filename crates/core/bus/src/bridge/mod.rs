@@ -3,9 +3,11 @@
 //! A [`Registry`] turns each [`Spec`] of a config file into a [`Bridge`] without side effects, so a
 //! wrong config is found before anything starts. A [`Runner`] then starts, supervises and stops them.
 
+mod absence;
 mod health;
 mod registry;
 mod runner;
+mod seconds;
 mod supervisor;
 
 use std::sync::Arc;
@@ -14,9 +16,11 @@ use http::Extensions;
 use parking_lot::Mutex;
 use pillion_wire::{Error, Name};
 
+pub(crate) use absence::Absences;
 pub use health::{Health, Report};
 pub use registry::{Built, ConfigError, Registry, Spec};
 pub use runner::Runner;
+pub use seconds::Seconds;
 
 use crate::{Bus, Call, Registration, Reply, Target, Topic};
 

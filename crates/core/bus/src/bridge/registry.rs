@@ -89,6 +89,8 @@ pub struct Registry(BTreeMap<String, Factory>);
 pub struct Built {
     pub(super) name: Name,
     pub(super) kind: String,
+    /// The name, or the start of the names, of its targets.
+    pub(super) prefix: Name,
     pub(super) supervision: Supervision,
     pub(super) bridge: Box<dyn Erased>,
 }
@@ -111,12 +113,17 @@ impl Registry {
             let message = format!("unknown bridge type `{}`; the types are {known}", spec.kind);
             return Err(ConfigError::new("type", message));
         };
-        let supervision = match spec.config.shift_remove("supervision") {
+        let mut supervision: Supervision = match spec.config.shift_remove("supervision") {
             Some(settings) => read("config.supervision", settings)?,
             None => Supervision::default(),
         };
         let bridge = factory(&spec)?;
-        Ok(Built { name: spec.name, kind: spec.kind, supervision, bridge })
+        // The factory has refused these two keys if they are wrong, or foreign to its type.
+        let reconnect = spec.config.shift_remove("reconnect_delay").and_then(|s| s.try_into().ok());
+        supervision.base_delay_seconds = supervision.base_delay_seconds.or(reconnect);
+        let prefix = spec.mappings.get("target_prefix").and_then(|to| Name::deserialize(to).ok());
+        let prefix = prefix.unwrap_or_else(|| spec.name.clone());
+        Ok(Built { name: spec.name, kind: spec.kind, prefix, supervision, bridge })
     }
 }
 

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use pillion_wire::{Code, Error};
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::absence::Attendance;
 use super::registry::Erased;
-use super::{Context, Health};
+use super::{Context, Health, Seconds};
 use crate::middleware::{backoff, recovering};
 
 /// How long a bridge may take to start. A first start may have to download a server.
@@ -22,18 +23,17 @@ const STOP_WAIT: Duration = Duration::from_secs(10);
 /// A life this long counts as a success. A bridge that dies sooner each time keeps backing off.
 const STEADY: Duration = Duration::from_secs(30);
 
+const BASE_DELAY: Seconds = Seconds::of(2);
+
 /// A bridge's `config.supervision`.
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Supervision {
     /// By default there is no limit: a peer that is down for an hour should not need our restart.
     max_restarts: Option<usize>,
-    #[serde(rename = "restart_window_seconds", deserialize_with = "seconds")]
-    window: Duration,
-    #[serde(rename = "base_delay_seconds", deserialize_with = "seconds")]
-    base_delay: Duration,
-    #[serde(rename = "max_delay_seconds", deserialize_with = "seconds")]
-    max_delay: Duration,
+    restart_window_seconds: Seconds,
+    pub base_delay_seconds: Option<Seconds>,
+    max_delay_seconds: Seconds,
     jitter_enabled: bool,
     health_failure_threshold: u32,
 }
@@ -42,23 +42,19 @@ impl Default for Supervision {
     fn default() -> Self {
         Self {
             max_restarts: None,
-            window: Duration::from_secs(300),
-            base_delay: Duration::from_secs(2),
-            max_delay: Duration::from_secs(60),
+            restart_window_seconds: Seconds::of(300),
+            base_delay_seconds: None,
+            max_delay_seconds: Seconds::of(60),
             jitter_enabled: true,
             health_failure_threshold: 3,
         }
     }
 }
 
-fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    let seconds = Duration::try_from_secs_f64(f64::deserialize(from)?).ok();
-    seconds.filter(|s| !s.is_zero()).ok_or_else(|| de::Error::custom("expected seconds above 0"))
-}
-
 pub(super) struct Supervisor {
     pub bridge: Box<dyn Erased>,
     pub context: Context,
+    pub attendance: Attendance,
     pub settings: Supervision,
     pub restarts: VecDeque<Instant>,
     /// Told how the first start went: `Err` only if there will be no other.
@@ -75,7 +71,8 @@ impl Supervisor {
             if let Some(first_start) = self.first_start.take() {
                 first_start.send(if delay.is_some() { Ok(()) } else { Err(error) }).ok();
             }
-            let Some(delay) = delay else { return };
+            // A bridge that has been given up stays, to tell its callers why.
+            let Some(delay) = delay else { return stop.cancelled().await };
             if stop.run_until_cancelled(sleep(delay)).await.is_none() {
                 return;
             }
@@ -84,7 +81,7 @@ impl Supervisor {
 
     /// One life, and why it ended.
     async fn live(&mut self) -> Error {
-        let Self { bridge, context, first_start, .. } = self;
+        let Self { bridge, context, attendance, first_start, .. } = self;
         context.report.lock().message = "starting".into();
         match timeout(START_WAIT, recovering(|| bridge.start(context))).await {
             Ok(Ok(())) => {}
@@ -92,6 +89,7 @@ impl Supervisor {
             Err(_) => return Error::timeout(format!("it did not start within {START_WAIT:?}")),
         }
         context.report.lock().started();
+        attendance.running();
         if let Some(first_start) = first_start.take() {
             first_start.send(Ok(())).ok();
         }
@@ -120,10 +118,11 @@ impl Supervisor {
 
     /// Reports a failure, and gives the wait before the next life if there is to be one.
     fn after_failure(&mut self, error: &Error) -> Option<Duration> {
+        self.attendance.failed(error);
         let Self { context, settings, restarts, .. } = self;
         let mut report = context.report.lock();
         report.failed(error, settings.health_failure_threshold);
-        restarts.retain(|at| at.elapsed() < settings.window);
+        restarts.retain(|at| at.elapsed() < settings.restart_window_seconds.0);
         if is_lasting(error) || settings.max_restarts.is_some_and(|max| restarts.len() >= max) {
             report.health = Health::Unhealthy;
             report.message = "stopped for good".into();
@@ -134,9 +133,11 @@ impl Supervisor {
         report.restarts_in_window = restarts.len();
 
         let asked = error.cause.as_ref().and_then(|cause| cause.get("retry_after_ms")?.as_u64());
-        let longest = backoff(settings.base_delay, settings.max_delay, report.consecutive_failures);
+        let base = settings.base_delay_seconds.unwrap_or(BASE_DELAY).0;
+        let max = settings.max_delay_seconds.0;
+        let longest = backoff(base, max, report.consecutive_failures);
         let delay = match asked {
-            Some(millis) => Duration::from_millis(millis).min(settings.max_delay),
+            Some(millis) => Duration::from_millis(millis).min(max),
             None if settings.jitter_enabled => longest.mul_f64(fastrand::f64()),
             None => longest,
         };

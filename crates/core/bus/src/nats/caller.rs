@@ -12,7 +12,6 @@ use super::Nats;
 use super::inbox::Mailbox;
 use super::reorder::Reorder;
 use super::signals::{self, ALIVE, BEAT, CANCEL, CREDIT, SILENCE, WINDOW, signal};
-use crate::bus::no_handler;
 use crate::call::Handler;
 use crate::exchange::timed_out;
 use crate::{Call, Reply};
@@ -135,7 +134,8 @@ impl Reader {
                 if probed && self.responder.is_some() {
                     continue;
                 }
-                return Err(if self.pillion || probed { died() } else { no_handler(target) });
+                let was_there = self.pillion || probed;
+                return Err(if was_there { died() } else { call.bus().no_handler(target) });
             }
             let size = message.payload.len() as u64;
             let frame = Envelope::decode(message.payload)?;

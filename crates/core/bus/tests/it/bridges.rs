@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use pillion_bus::bridge::{Bridge, Built, ConfigError, Context, Health, Registry, Runner, Spec};
-use pillion_bus::{Bus, Extensions, Target};
+use pillion_bus::{Bus, Extensions, Request, Target};
 use pillion_wire::{Code, Error};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -19,6 +19,8 @@ use crate::support::{echo, empty};
 #[serde(deny_unknown_fields)]
 struct Script {
     faults: Vec<String>,
+    #[serde(rename = "reconnect_delay")]
+    _reconnect_delay: Option<Value>,
 }
 
 struct Scripted {
@@ -32,11 +34,14 @@ impl Bridge for Scripted {
     async fn start(&mut self, context: &Context) -> Result<(), Error> {
         self.steps.lock().push(format!("+{}", self.name));
         self.fault = self.faults.next().unwrap_or_default();
+        if self.fault.starts_with("slow") {
+            sleep(Duration::from_secs(20)).await;
+        }
         context.serve(Target::agent(&*self.name)?, echo).await?;
         match &*self.fault {
             "down" => Err(Error::unavailable("connection refused")),
             "busy" => Err(Error::transport("busy").with_cause("retry_after_ms", 7000)),
-            "refused" => Err(Error::new(Code::AuthFailure, "bad token")),
+            "refused" | "slow to refuse" => Err(Error::new(Code::AuthFailure, "bad token")),
             "hangs in start" => pending().await,
             _ => Ok(()),
         }
@@ -168,10 +173,65 @@ async fn a_peer_may_set_the_delay() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_start_that_hangs_does_not_hold_the_others_for_ever() {
+async fn a_start_that_hangs_is_cut_and_does_not_hold_the_others() {
     let node = Node::new();
     node.start(&[&["hangs in start"], &[]], None).await.unwrap();
-    assert_eq!((&*node.steps(), node.runner.health()), ("+a -a +b", Health::Degraded));
+    assert_eq!((&*node.steps(), node.runner.health()), ("+a +b -a", Health::Degraded));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_refusal_rolls_back_the_bridges_that_overtook_it() {
+    let node = Node::new();
+    let error = node.start(&[&[], &["slow to refuse"], &[]], None).await.unwrap_err();
+    assert_eq!(error.message, "bridge b cannot start: bad token");
+    assert_eq!(node.steps(), "+a +b +c -b -c -a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_waits_for_a_bridge_that_was_left_to_start() {
+    let (node, began, second) = (Node::new(), Instant::now(), Duration::from_secs(1));
+    let bridges = [("a", "slow"), ("b", "")].map(|(name, fault)| {
+        node.build(json!({"name": name, "type": "scripted", "config": {"faults": [fault]}}))
+            .unwrap()
+    });
+    let patience = 5 * second;
+    node.runner.start_within(&node.bus, bridges.into(), Extensions::new(), patience).await.unwrap();
+    node.bus.invoke("b", empty()).await.unwrap();
+    assert_eq!(node.bus.invoke("ab", empty()).await.unwrap_err().message, "nobody serves ab");
+    assert_eq!(began.elapsed().as_secs(), 5);
+
+    let hasty = node.bus.invoke("a", Request::new(json!(1)).timeout(second)).await.unwrap_err();
+    assert_eq!(hasty.message, "nobody serves a; bridge a is still starting");
+    node.bus.invoke("a", empty()).await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_names_the_bridge_that_is_down() {
+    let node = Node::new();
+    let (config, mappings) =
+        (json!({"faults": ["down", "refused"]}), json!({"target_prefix": "p"}));
+    let spec = json!({"name": "a", "type": "scripted", "config": config, "mappings": mappings});
+    node.runner.start(&node.bus, vec![node.build(spec).unwrap()], Extensions::new()).await.unwrap();
+    let said = async || node.bus.invoke("p.read", empty()).await.unwrap_err().message;
+    assert_eq!(said().await, "nobody serves p.read; bridge a is down: connection refused");
+    node.after(100.0).await;
+    assert_eq!(said().await, "nobody serves p.read; bridge a is down: bad token");
+    node.runner.stop().await;
+    assert_eq!(said().await, "nobody serves p.read");
+}
+
+#[tokio::test(start_paused = true)]
+async fn reconnect_delay_is_the_default_base_delay() {
+    for (base, delay) in [(json!(null), 9.0), (json!("5"), 5.0)] {
+        let node = Node::new();
+        let supervision = json!({"jitter_enabled": false, "base_delay_seconds": base});
+        let config = json!({"faults": ["down"], "reconnect_delay": 9, "supervision": supervision});
+        let built = node.build(json!({"name": "a", "type": "scripted", "config": config})).unwrap();
+        node.runner.start(&node.bus, vec![built], Extensions::new()).await.unwrap();
+        assert_eq!(node.after(delay - 0.5).await.0, Health::Degraded);
+        assert_eq!(node.after(1.0).await.0, Health::Healthy);
+    }
 }
 
 #[test]

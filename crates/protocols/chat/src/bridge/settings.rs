@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderValue};
 use pillion_bus::bridge::ConfigError;
 use pillion_edge::client::{Url, parse_url};
 use pillion_edge::settings;
+pub use pillion_edge::settings::Mappings;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
@@ -20,17 +20,6 @@ impl TryFrom<String> for BaseUrl {
     fn try_from(text: String) -> Result<Self, String> {
         parse_url(&text).map(Self).map_err(|error| error.message)
     }
-}
-
-/// The `mappings` that every bridge type accepts.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Mappings {
-    pub text_field: Option<String>,
-    pub session_field: Option<String>,
-    pub metadata_prefix: Option<String>,
-    #[serde(rename = "tool")]
-    _tool: IgnoredAny,
 }
 
 /// The headers of a JSON request: those given, and `token` as its bearer unless that is blank.

@@ -44,7 +44,7 @@ impl Rig {
 fn build(url: &str, more: Value, mappings: Value) -> Result<Built, ConfigError> {
     let mut config = json!({
         "homeserver_url": url, "access_token": "token-of-the-bot", "user_id": BOT,
-        "room_ids": [A, B], "reconnect_delay": 0.01, "supervision": {"base_delay_seconds": 0.01},
+        "room_ids": [A, B], "reconnect_delay": 0.01,
     });
     config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     let spec =

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
 use pillion_bus::{Bus, Frames, Link};
+use pillion_journal::secrets::scrub;
 use pillion_wire::{Envelope, Payload, RunId, Text, TraceParent, event_type};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -79,7 +80,9 @@ impl Server {
         let refuse = |why: String| Answer::now(Err(Fault::new(Fault::INVALID_PARAMS, why)));
         let Some(name) = name else { return refuse("`name` must name a tool".into()) };
         let Some(target) = self.catalog.find(&name) else {
-            return refuse(format!("there is no tool {:?}", crate::excerpt(&name)));
+            let why = self.catalog.bus.absent_bridge(&name.replace("__", "."));
+            let why = why.map(|why| format!("; {}", scrub(&why))).unwrap_or_default();
+            return refuse(format!("there is no tool {:?}{why}", crate::excerpt(&name)));
         };
         request.envelope.payload = match arguments.as_str().as_bytes().first() {
             None => json!({}).into(),

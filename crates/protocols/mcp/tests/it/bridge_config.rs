@@ -31,3 +31,15 @@ fn the_common_mappings_are_accepted() {
         json!({"session_field": "s", "metadata_prefix": "", "tool": "t", "target_prefix": "p"});
     assert!(build("s", json!({"command": "x"}), mappings).is_ok());
 }
+
+#[test]
+fn times_may_be_text_and_the_other_transports_keys_blank() {
+    let stdio =
+        json!({"command": "x", "timeout": "5", "http_url": "", "headers": {}, "token": null});
+    let http = json!({
+        "transport": "streamable_http", "http_url": "http://localhost/", "command": null, "args": [],
+    });
+    for config in [stdio, http] {
+        assert_eq!(build("s", config, json!({})).err(), None);
+    }
+}

@@ -3,8 +3,10 @@
 mod rig;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pillion_agent::{Agent, Hints, Outcome};
+use pillion_bus::bridge::{Bridge, Context, Registry, Runner, Spec};
 use pillion_bus::{Call, Extensions, Target};
 use pillion_wire::{Code, Error};
 use rig::{Rig, calls, reply, says};
@@ -150,4 +152,26 @@ async fn the_library_loop_outlasts_a_busy_model_and_reports_usage() {
     assert_eq!((report.outcome, &*report.text), (Outcome::Completed, "ok"));
     let usage = json!({"steps": 2, "tool_calls": 1, "input_tokens": 200, "output_tokens": 20});
     assert_eq!(json!(report.usage), usage);
+}
+
+#[tokio::test]
+async fn a_task_waits_for_tools_whose_bridge_is_starting() {
+    struct Late(Arc<Barrier>);
+    impl Bridge for Late {
+        async fn start(&mut self, context: &Context) -> Result<(), Error> {
+            self.0.wait().await;
+            context.serve(Target::tool("late.read")?, |_| async { Ok(json!(1)) }).await
+        }
+    }
+    let (rig, runner) = (Rig::new(vec![says("Done.")]).await, Runner::default());
+    let go = Arc::new(Barrier::new(2));
+    let (mut registry, awaited) = (Registry::default(), go.clone());
+    registry.register("late", move |_: &Spec| Ok(Late(awaited.clone())));
+    let late = registry.build(Spec::new("late".parse().unwrap(), "late")).unwrap();
+    runner.start_within(&rig.bus, vec![late], Extensions::new(), Duration::ZERO).await.unwrap();
+    rig.agent("a", json!({"tools": ["t.*", "late.*"]}), Extensions::new()).await;
+
+    let task = rig.bus.invoke("a", json!({"text": "task"}));
+    tokio::join!(biased; task, go.wait()).0.unwrap();
+    assert_eq!(rig.offered(0), ["late__read", "t__echo"]);
 }
