@@ -58,7 +58,8 @@ def test_every_run_is_recorded_with_exactly_its_tools(lab, shared):
 
 def test_runs_are_shown_and_compared(lab, shared):
     first = next(messages for messages in load(shared) if messages[2].get("tool_calls"))
-    second = [*first[:3], {**first[3], "content": "Something else"}, *first[4:]]
+    first = [*first[:4], {"role": "assistant", "content": "Done."}]
+    second = [*first[:3], {**first[3], "content": "Something else"}, first[4]]
 
     def replay(asked: Asked) -> Raw:
         return Raw.json(200, {"choices": [{"message": first[len(asked.body["messages"])]}]})
@@ -114,7 +115,8 @@ def tasks(messages: list[Message]) -> list[Story]:
 
 def story_of(detail: Any) -> Story:
     tools = [step for step in detail["steps"] if step["kind"] == "tool"]
-    assert (detail["run"]["status"], detail["run"]["tool_calls"]) == ("completed", len(tools))
+    run = detail["run"]
+    assert (run["status"], run["tool_calls"]) == ("completed", len(tools)), detail["steps"]
     calls = tuple((step["name"], plain(step["arguments"]), step["result"]) for step in tools)
     return detail["task"], calls, detail["answer"]
 

@@ -284,7 +284,7 @@ impl Open {
     }
 
     /// How well `request` continues it, best first in each place; `None` if it does not.
-    fn fit(&self, request: &Continuation<'_>) -> Option<[usize; 9]> {
+    fn fit(&self, request: &Continuation<'_>) -> Option<[usize; 11]> {
         let Continuation { outline, marks, round, text, results } = request;
         let (before, own) = (&marks[..round.start], &self.outline);
         // Some clients put each call of one reply next to its result.
@@ -316,6 +316,9 @@ impl Open {
         let same_last = before.last().is_some_and(|mark| mark.0 == own.last);
         let same_task = whole || same_last || outline.task.is_none() || outline.task == own.task;
         let [whole, same_last, same_text] = [whole, same_last, self.text == *text].map(usize::from);
+        // Two replies to one history may differ only in a further call, or in how one is written.
+        let all_answered = usize::from(self.asks.len() == results.len());
+        let verbatim = round.results.iter().map(|r| &r.call).eq(self.asks.iter().map(|a| &a.call));
         let fits = same_ids + same_calls > 0 && same_task && outline.caller == own.caller;
         fits.then_some([
             same_calls,
@@ -324,6 +327,8 @@ impl Open {
             usize::from(outline.task == own.task),
             same_last,
             same_text,
+            all_answered,
+            usize::from(verbatim),
             retried,
             same_results,
             answered,

@@ -48,6 +48,18 @@ async fn identical_runs_each_keep_one_story() {
 }
 
 #[tokio::test]
+async fn replies_to_one_prompt_are_told_apart_by_their_calls() {
+    let desk = Desk::new().await;
+    let [mut spaced, mut two] = [ask(), ask()];
+    spaced["tool_calls"][0]["function"]["arguments"] = "{ }".into();
+    two["tool_calls"] = json!([ask()["tool_calls"][0], asks("other", json!({}))["tool_calls"][0]]);
+    desk.chat(&[user("A")], &two).await;
+    desk.chat(&[user("A")], &spaced).await;
+    let run = desk.chat(&[user("A")], &ask()).await;
+    assert_eq!(desk.chat(&[user("A"), ask(), result("1")], &says("One")).await, run);
+}
+
+#[tokio::test]
 async fn sub_agent_joins_its_task_and_does_not_end_it() {
     let desk = Desk::new().await;
     let delegate = asks("Task", json!({"prompt": "Look around"}));
