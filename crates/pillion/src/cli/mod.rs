@@ -6,6 +6,7 @@ mod demo;
 mod hints;
 mod knowledge;
 mod logging;
+mod mcp_wrap;
 mod output;
 mod place;
 mod run;
@@ -37,6 +38,8 @@ enum Command {
     Demo(demo::Demo),
     /// Run an unmodified agent, and record what it does
     Run(run::Run),
+    /// Stand in front of a stdio MCP server, and record its tool calls
+    McpWrap(mcp_wrap::McpWrap),
     /// Run a node
     Serve(serve::Serve),
     /// List what can be called
@@ -65,6 +68,7 @@ impl Command {
         match self {
             Self::Demo(command) => command.run().await,
             Self::Run(command) => command.run().await,
+            Self::McpWrap(command) => command.run().await,
             Self::Serve(command) => command.run().await,
             Self::Targets(command) => command.run().await,
             Self::Invoke(command) => command.run().await,

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use clap::Args;
 
 use super::place::Place;
-use super::{Exit, output};
-use crate::run::{NotStarted, Report, Session};
+use super::{Exit, Usage, output};
+use crate::run::{NotStarted, Report, Servers, Session};
 
 const NO_MODEL_CALL: &str = "no model call was seen. Pillion sees the calls of clients that take \
     their address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL. It misses them if the address is set \
@@ -21,6 +22,9 @@ pub struct Run {
     /// Make each task a run of its own, for a web service or an interactive program
     #[arg(long)]
     service: bool,
+    /// Give the program a copy of this `mcpServers` file that leads through Pillion
+    #[arg(long, value_name = "FILE")]
+    mcp: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -28,18 +32,21 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
-        let session = Session { command: self.command, service: self.service };
+        let servers = self.mcp.as_deref().map(Servers::read).transpose();
+        let servers = servers.map_err(|error| Usage(format!("{error:#}")))?;
+        let session = Session { command: self.command, service: self.service, servers };
         let report = match session.run(self.place.config()?, &self.place.data).await {
             Ok(report) => report,
-            Err(error) => {
-                let error = error.downcast::<NotStarted>()?;
-                say(&error.to_string());
-                return Err(Exit(error.code()).into());
-            }
+            Err(error) => return Err(not_started(error.downcast()?).into()),
         };
         summarise(&report, &self.place);
         Err(Exit(report.ending.imitate()).into())
     }
+}
+
+pub(super) fn not_started(error: NotStarted) -> Exit {
+    say(&error.to_string());
+    Exit(error.code())
 }
 
 fn summarise(report: &Report, place: &Place) {
@@ -57,9 +64,10 @@ fn summarise(report: &Report, place: &Place) {
             say(&format!("run {status} after {time}{gaps}: {}", totals.join(", ")));
             say(&format!("see it with: pillion runs show {}{data}", run.id));
         }
-        None if report.model_calls > 0 => {
+        None if report.model_calls + report.tool_calls > 0 => {
             let calls = count(report.model_calls, "model call");
-            say(&format!("{calls} recorded; see the runs with: pillion runs list{data}"));
+            say(&format!("{calls} and {} recorded", count(report.tool_calls, "MCP call")));
+            say(&format!("see the runs with: pillion runs list{data}"));
         }
         None => {}
     }

@@ -146,6 +146,7 @@ impl NodeBuilder {
         node.knowledge = Some(Knowledge::start(&node, advertise).await?);
         let mut extensions = Extensions::new();
         extensions.insert(node.journal.clone());
+        crate::run::redirect_commands(&node, &mut extensions).await;
         let started = node.bridges.start_within(&node.bus, bridges, extensions, self.bridge_wait);
         if let Err(error) = started.await {
             node.shutdown().await?;

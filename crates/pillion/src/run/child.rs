@@ -7,6 +7,7 @@ use std::fmt;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use futures_util::StreamExt;
@@ -45,8 +46,9 @@ pub struct Child {
 }
 
 impl Signals {
-    pub async fn catch() -> io::Result<Self> {
-        let mut witness = Witness::start(&PASSED_ON)?;
+    /// If this process is killed, so is its child, and the folder `scratch` is removed.
+    pub async fn catch(scratch: Option<&Path>) -> io::Result<Self> {
+        let mut witness = Witness::start(&PASSED_ON, scratch)?;
         let heeded = witness.seen().await;
         // A child inherits that a signal is ignored, as under `nohup`, only while we ignore it too.
         let (heeded, ignored) = PASSED_ON.into_iter().partition(|signal| heeded.contains(signal));

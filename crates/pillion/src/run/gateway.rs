@@ -16,7 +16,9 @@ use pillion_edge::server::{Access, Request, Response, Routes, Server, Serving};
 use pillion_edge::{Dialect, Failure};
 use pillion_journal::secrets;
 use pillion_wire::{Name, RunId};
+use reqwest::header::HeaderMap;
 
+use super::mcp::http::Remote;
 use crate::Node;
 
 /// A shorter key is a placeholder for a local server, such as `none`, and an ordinary word too.
@@ -46,6 +48,14 @@ pub enum Provider {
     Anthropic,
 }
 
+/// Another upstream, for the requests whose headers show that they are meant for it.
+pub struct Detour {
+    pub url: Url,
+    pub applies: Condition,
+}
+
+type Condition = Box<dyn Fn(&HeaderMap) -> bool + Send + Sync>;
+
 struct Shared {
     address: SocketAddr,
     door: Door,
@@ -57,7 +67,12 @@ struct Shared {
 struct Route {
     /// The upstream's own path. It is kept in our URL, since clients draw conclusions from it.
     base: String,
-    door: Passthrough,
+    upstream: Upstream,
+}
+
+enum Upstream {
+    Model(Passthrough, Option<(Condition, Box<Passthrough>)>),
+    Mcp(Remote),
 }
 
 impl Gateway {
@@ -94,17 +109,38 @@ impl Gateway {
 
 impl Pass {
     /// The base URL to use in place of `upstream`.
-    pub fn model_url(&mut self, provider: Provider, upstream: Url) -> String {
-        let base = upstream.path().trim_end_matches('/').to_owned();
+    pub fn model_url(
+        &mut self,
+        provider: Provider,
+        upstream: Url,
+        detour: Option<Detour>,
+    ) -> String {
+        let detour =
+            detour.map(|Detour { url, applies }| (applies, self.door(provider, url).into()));
+        self.open(&upstream, Upstream::Model(self.door(provider, upstream.clone()), detour))
+    }
+
+    /// The URL to use in place of an MCP server's.
+    pub fn mcp_url(&mut self, server: Remote) -> String {
+        self.open(&server.url.clone(), Upstream::Mcp(server))
+    }
+
+    /// Chooses who answers a program's model calls.
+    fn door(&self, provider: Provider, upstream: Url) -> Passthrough {
         let target = Name::new(provider.target()).expect("the name is valid");
-        let mut door = Passthrough::new(self.shared.door.clone(), target, upstream);
-        if let Some(run) = &self.run {
-            door = door.run(run.clone());
+        let door = Passthrough::new(self.shared.door.clone(), target, upstream);
+        match &self.run {
+            Some(run) => door.run(run.clone()),
+            None => door,
         }
+    }
+
+    fn open(&mut self, url: &Url, upstream: Upstream) -> String {
+        let base = url.path().trim_end_matches('/').to_owned();
         // It has the shape of our tokens, so it is redacted wherever the program repeats it.
         let secret = mint().expose_secret().to_owned();
         let url = format!("http://{}/{secret}{base}", self.shared.address);
-        self.shared.routes.write().insert(secret.clone(), Arc::new(Route { base, door }));
+        self.shared.routes.write().insert(secret.clone(), Arc::new(Route { base, upstream }));
         self.secrets.push(secret);
         url
     }
@@ -113,6 +149,12 @@ impl Pass {
     pub fn protect(&self, key: &str) {
         self.shared.protect(key);
     }
+}
+
+/// The keys that a request carries.
+pub fn keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let names = ["authorization", "x-api-key", "api-key"].into_iter();
+    names.filter_map(|name| headers.get(name)?.to_str().ok()?.rsplit(' ').next())
 }
 
 impl Drop for Pass {
@@ -139,11 +181,14 @@ impl Shared {
         let found = self.find(uri.path());
         let (route, path) =
             found.ok_or_else(|| Failure::not_found("no running agent has this URL"))?;
-        for name in ["authorization", "x-api-key", "api-key"] {
-            let value = request.head.headers.get(name).and_then(|value| value.to_str().ok());
-            value.and_then(|value| value.rsplit(' ').next()).inspect(|key| self.protect(key));
-        }
-        let response = route.door.answer(path, request).await;
+        keys(&request.head.headers).for_each(|key| self.protect(key));
+        let door = match &route.upstream {
+            Upstream::Model(_, Some((applies, door))) if applies(&request.head.headers) => door,
+            Upstream::Model(door, _) => door,
+            Upstream::Mcp(server) if path.len() <= 1 => return server.answer(request).await,
+            Upstream::Mcp(_) => return Err(Failure::not_found("the MCP server has one URL")),
+        };
+        let response = door.answer(path, request).await;
         self.model_calls.fetch_add(response.headers().contains_key(RUN_ID).into(), Relaxed);
         Ok(response)
     }

@@ -1,29 +1,42 @@
 //! Records a program that does not know of Pillion.
 //!
 //! A [`Session`] is one such program from its start to its exit. The [`gateway`] stands in for its
-//! providers, and [`variables`] point the program there.
+//! providers, and [`variables`] point the program there; [`agents`] does that for the programs that
+//! variables do not move. [`mcp`] stands between the program and its tool servers.
 
+mod agents;
 mod child;
+mod commands;
 mod gateway;
 mod held;
+mod launch;
+mod mcp;
 mod variables;
 mod witness;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
+use agents::Agent;
 pub use child::Ending;
 use child::Signals;
+pub use commands::redirect_commands;
 use gateway::Gateway;
 use held::Held;
+use launch::Launch;
+use mcp::Tools;
+pub use mcp::config::Servers;
+use mcp::hub::Hub;
+pub use mcp::hub::VARIABLE as SOCKET_VARIABLE;
+pub use mcp::wrap::Wrap;
 use pillion_bus::{Request, Target};
 use pillion_chat::door::Door;
 use pillion_journal::{Run, RunQuery, Scope, redact};
 use pillion_wire::{Error, Payload, RunId, alias};
 use serde_json::json;
+use variables::Dotenv;
 
 use crate::{Config, Node};
 
@@ -33,6 +46,8 @@ pub struct Session {
     pub command: Vec<OsString>,
     /// Whether each task is a run of its own.
     pub service: bool,
+    /// The MCP servers that it should reach through us.
+    pub servers: Option<Servers>,
 }
 
 /// What a session came to.
@@ -41,6 +56,8 @@ pub struct Report {
     /// The one run, unless each task was its own.
     pub run: Option<Run>,
     pub model_calls: u64,
+    /// Those that went to MCP servers.
+    pub tool_calls: u64,
 }
 
 /// The program could not be started.
@@ -52,6 +69,10 @@ pub struct NotStarted {
 }
 
 impl NotStarted {
+    fn new(command: &[OsString], cause: io::Error) -> Self {
+        Self { program: command[0].to_string_lossy().into_owned(), cause }
+    }
+
     /// The exit code that a shell would give.
     pub fn code(&self) -> u8 {
         if self.cause.kind() == ErrorKind::NotFound { 127 } else { 126 }
@@ -63,15 +84,14 @@ impl Session {
     pub async fn run(self, config: Config, data: &Path) -> anyhow::Result<Report> {
         let node = start_node(config, data).await?;
         let report = self.record(&node).await;
-        // The exit code is the program's, whatever has become of the record.
-        if let Err(error) = node.shutdown().await {
-            tracing::error!("the record is not complete: {error}");
-        }
+        stop_node(node).await;
         report
     }
 
-    async fn record(self, node: &Node) -> anyhow::Result<Report> {
-        let signals = Signals::catch().await?;
+    async fn record(mut self, node: &Node) -> anyhow::Result<Report> {
+        let mut launch = Launch::new(self.command.clone());
+        let agent = Agent::of(&launch);
+        self.service |= agent.is_some_and(|agent| agent.is_interactive(&launch));
         let gateway = Gateway::start(node, Door::new(node.bus.clone())).await?;
         let root = match self.service {
             true => None,
@@ -80,13 +100,21 @@ impl Session {
         let run = root.as_ref().map(|root| root.run().clone());
 
         let mut pass = gateway.pass(run.clone());
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]);
-        command.envs(variables::redirect(&mut pass, |name| std::env::var(name).ok()));
+        let tools = Tools::new(node).under(run.clone());
+        let hub = Hub::start(tools.clone())?;
+        launch.variables.insert(SOCKET_VARIABLE.into(), hub.socket().into());
+        match agent {
+            Some(agent) => agent.redirect(&mut launch, &mut pass, hub.folder()),
+            None => launch.set(variables::redirect(&mut pass, variables::ours, &Dotenv::find())),
+        }
+        if let Some(servers) = self.servers.take() {
+            servers.hand_over(&mut launch, &hub, &mut pass, &tools)?;
+        }
 
-        let ending = signals.supervise(command).await;
-        let ending = ending.map_err(|cause| NotStarted { program: self.program(), cause });
-        drop(pass);
+        let ending =
+            Signals::catch(Some(hub.folder())).await?.supervise(launch.into_command()).await;
+        let ending = ending.map_err(|cause| NotStarted::new(&self.command, cause));
+        drop((pass, hub));
         if let Some(root) = root {
             self.conclude(root, &ending).await;
         }
@@ -98,7 +126,7 @@ impl Session {
             Some(id) => summary(node, &id).await,
             None => None,
         };
-        Ok(Report { ending: ending?, run, model_calls })
+        Ok(Report { ending: ending?, run, model_calls, tool_calls: tools.count() })
     }
 
     async fn conclude(&self, root: Held, ending: &Result<Ending, NotStarted>) {
@@ -144,6 +172,13 @@ async fn start_node(mut config: Config, data: &Path) -> Result<Node, crate::Node
     config.bridges.clear();
     (config.nats, config.tls, config.record) = (None, None, true);
     Node::builder(config).data(data).private().drain_timeout(Duration::ZERO).start().await
+}
+
+/// The exit code is the program's, whatever has become of the record.
+async fn stop_node(node: Node) {
+    if let Err(error) = node.shutdown().await {
+        tracing::error!("the record is not complete: {error}");
+    }
 }
 
 /// The run's totals, without reading its events.

@@ -7,6 +7,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::path::Path;
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
@@ -22,6 +23,7 @@ trap '' PIPE TSTP
 for number; do trap "woken=1; echo $number" "$number"; kill "-$number" $$; done
 while woken=; read -r line && { child=${line:-$child}; echo; true; } || [ "$woken" ]; do :; done
 [ "$child" ] && kill -9 "$child"
+[ "$SCRATCH" ] && rm -rf "$SCRATCH"
 "#;
 
 /// Dropping this ends the shell and leaves the child alone.
@@ -34,10 +36,11 @@ pub struct Witness {
 
 impl Witness {
     /// Watches for `signals`. The first call of [`Self::seen`] gives those that are not ignored.
-    pub fn start(signals: &[Signal]) -> io::Result<Self> {
+    pub fn start(signals: &[Signal], scratch: Option<&Path>) -> io::Result<Self> {
         let mut shell = pillion_edge::process::command("/bin/sh")
             .args(["-c", SCRIPT, "sh"])
             .args(signals.iter().map(|signal| (*signal as i32).to_string()))
+            .envs(scratch.map(|folder| ("SCRATCH", folder)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())

@@ -4,5 +4,6 @@ mod commands;
 mod config;
 mod knowledge;
 mod run;
+mod run_mcp;
 mod serve;
 mod support;

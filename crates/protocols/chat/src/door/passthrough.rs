@@ -152,7 +152,8 @@ async fn relay(
     Ok(response::with_head(head, response::streamed(chunks)))
 }
 
-fn end_to_end(headers: &HeaderMap) -> HeaderMap {
+/// The headers that a proxy passes on.
+pub fn end_to_end(headers: &HeaderMap) -> HeaderMap {
     let kept =
         headers.iter().filter(|(name, _)| !is_hop_by_hop(name) && ![HOST, EXPECT].contains(name));
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()

@@ -1,0 +1,35 @@
+//! Gives the program of a `command` bridge what `pillion run` would, for the run of each call.
+
+use pillion_chat::door::Door;
+use pillion_process::{CallVariables, CommandAgent};
+use pillion_wire::Error;
+
+use super::gateway::Gateway;
+use super::mcp::Tools;
+use super::mcp::hub::{self, Hub};
+use super::variables::{self, Dotenv};
+use crate::Node;
+
+/// Adds the hook to the bridges' `extensions`, if `node` records and has such a bridge.
+pub async fn redirect_commands(node: &Node, extensions: &mut pillion_bus::Extensions) {
+    if !node.config.record || node.config.bridges.iter().all(|spec| spec.kind != CommandAgent::TYPE)
+    {
+        return;
+    }
+    let gateway = match Gateway::start(node, Door::new(node.bus.clone())).await {
+        Ok(gateway) => gateway,
+        Err(error) => return tracing::warn!("commands' model calls are not recorded: {error}"),
+    };
+    let tools = Tools::new(node);
+    extensions.insert(CallVariables::new(move |call, own| {
+        let run = Some(call.info().run.clone());
+        let hub = Hub::unlisted(tools.clone().under(run.clone()));
+        let hub =
+            hub.map_err(|error| Error::unavailable(format!("cannot make a socket: {error}")))?;
+        own.insert(hub::VARIABLE.into(), hub.socket().display().to_string());
+        let mut pass = gateway.pass(run);
+        let ours = variables::redirect(&mut pass, |name| own.get(name).cloned(), &Dotenv::find());
+        own.extend(ours);
+        Ok((pass, hub))
+    }));
+}

@@ -1,0 +1,97 @@
+//! Stands in for a server that speaks streamable HTTP.
+
+use futures_util::stream;
+use pillion_chat::door::end_to_end;
+use pillion_edge::Failure;
+use pillion_edge::client::{self, Url, for_url, network_error, read_body, status_error};
+use pillion_edge::server::{Body, Request, Response};
+use pillion_mcp::MAX_MESSAGE;
+use pillion_wire::Error;
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap};
+
+use super::Tools;
+use super::tap::Tap;
+
+pub struct Remote {
+    pub tools: Tools,
+    pub name: String,
+    pub url: Url,
+}
+
+impl Remote {
+    /// Passes `request` on with the client's own headers, and gives the server's own reply.
+    pub async fn answer(&self, mut request: Request) -> Result<Response, Failure> {
+        let body = request.bytes(MAX_MESSAGE).await?;
+        let tap = self.tools.tap(&self.name);
+        tap.asked(&body).await;
+        let asking = for_url(&self.url)?.request(request.head.method, self.url.clone());
+        let reply = match asking.headers(passed_on(&request.head.headers)).body(body).send().await {
+            Ok(reply) => reply,
+            Err(error) => return Err(broken(&tap, network_error(&error)).await.into()),
+        };
+
+        let (status, headers) = (reply.status(), passed_on(reply.headers()));
+        let kind = headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
+        let body = if tap.is_idle() || kind.starts_with(b"text/event-stream") {
+            let events = Events { reply, tap, line: Vec::new(), data: Vec::new() };
+            Body::from_stream(stream::try_unfold(events, Events::next))
+        } else {
+            let whole = match read_body(reply, MAX_MESSAGE).await {
+                Ok(whole) => whole,
+                Err(error) => return Err(broken(&tap, error).await.into()),
+            };
+            tap.answered(&whole).await;
+            tap.fail(&status_error(status, &String::from_utf8_lossy(&whole))).await;
+            whole.into()
+        };
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        Ok(response)
+    }
+}
+
+/// Reads events from a body while its bytes go on unchanged.
+struct Events {
+    reply: client::Response,
+    tap: Tap,
+    line: Vec<u8>,
+    data: Vec<u8>,
+}
+
+impl Events {
+    async fn next(mut self) -> Result<Option<(Vec<u8>, Self)>, Error> {
+        let chunk = match self.reply.chunk().await {
+            Ok(Some(chunk)) => chunk,
+            Ok(None) => {
+                self.tap.fail(&Error::transport("the stream ended, and no answer was seen")).await;
+                return Ok(None);
+            }
+            Err(error) => return Err(broken(&self.tap, network_error(&error)).await),
+        };
+        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+            if self.line.len() + self.data.len() <= MAX_MESSAGE {
+                self.line.extend_from_slice(piece);
+            }
+            if piece.ends_with(b"\n") {
+                let line = std::mem::take(&mut self.line);
+                self.data.extend_from_slice(line.strip_prefix(b"data:").unwrap_or_default());
+                if line.trim_ascii().is_empty() {
+                    self.tap.answered(&std::mem::take(&mut self.data)).await;
+                }
+            }
+        }
+        Ok(Some((chunk.into(), self)))
+    }
+}
+
+async fn broken(tap: &Tap, error: Error) -> Error {
+    tap.fail(&error).await;
+    error
+}
+
+/// Without `Accept-Encoding`, the reply is one that we can read too.
+fn passed_on(headers: &HeaderMap) -> HeaderMap {
+    let mut headers = end_to_end(headers);
+    headers.remove(ACCEPT_ENCODING);
+    headers
+}

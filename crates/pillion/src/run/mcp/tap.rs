@@ -1,0 +1,146 @@
+//! Picks the tool calls out of a conversation between an MCP client and a server.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use pillion_bus::{Bus, Request, Target};
+use pillion_mcp::rpc::{Fault, Message};
+use pillion_wire::{Error, Payload, RunId, TraceParent, alias};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Node;
+use crate::run::held::Held;
+
+/// Where one program's tool calls are recorded.
+#[derive(Clone)]
+pub struct Tools {
+    bus: Bus,
+    run: Option<RunId>,
+    count: Arc<AtomicU64>,
+}
+
+/// One conversation. Dropping it records the unanswered calls as cancelled.
+pub struct Tap {
+    tools: Tools,
+    server: String,
+    /// By request id.
+    open: Mutex<HashMap<String, Held>>,
+}
+
+#[derive(Deserialize)]
+struct ToolCall {
+    name: String,
+    arguments: Option<Payload>,
+    #[serde(default, rename = "_meta")]
+    meta: Value,
+}
+
+impl Tools {
+    pub fn new(node: &Node) -> Self {
+        Self { bus: node.bus.clone(), run: None, count: Arc::default() }
+    }
+
+    /// Files every call under `run`. Without one, each call finds its own.
+    pub fn under(self, run: Option<RunId>) -> Self {
+        Self { run, ..self }
+    }
+
+    /// How many calls have been seen.
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+
+    pub fn tap(&self, server: &str) -> Tap {
+        Tap { tools: self.clone(), server: server.into(), open: Mutex::default() }
+    }
+}
+
+impl Tap {
+    /// Sees what the client has written, before the server does.
+    pub async fn asked(&self, json: &[u8]) {
+        for message in messages(json) {
+            match message {
+                Message::Request(request) if request.method == "tools/call" => {
+                    match self.begin(&request.params).await {
+                        Ok(call) => drop(self.open.lock().insert(key(&request.id), call)),
+                        Err(error) => {
+                            tracing::warn!("a tool call is not recorded: {}", error.message)
+                        }
+                    }
+                }
+                Message::Notification { method, params } if method == "notifications/cancelled" => {
+                    let params: Value = params.decode().unwrap_or_default();
+                    self.open.lock().remove(&params["requestId"].to_string());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Sees what the server has written, before the client does.
+    pub async fn answered(&self, json: &[u8]) {
+        if self.is_idle() {
+            return;
+        }
+        for message in messages(json) {
+            let Message::Response { id, outcome } = message else { continue };
+            let Some(call) = self.open.lock().remove(&key(&id)) else { continue };
+            let result = outcome.map_err(refusal);
+            call.end(result.and_then(|result| pillion_mcp::to_bus(&result, false))).await;
+        }
+    }
+
+    /// Records that no answer will come.
+    pub async fn fail(&self, error: &Error) {
+        let open = std::mem::take(&mut *self.open.lock());
+        for call in open.into_values() {
+            call.end(Err(error.clone().with_cause("source", "server"))).await;
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.open.lock().is_empty()
+    }
+
+    async fn begin(&self, params: &Payload) -> Result<Held, Error> {
+        let ToolCall { name, arguments, meta } = params.decode()?;
+        let server = &self.server;
+        let target = Target::tool(format!("{server}.{name}"))
+            .or_else(|_| Target::tool(format!("{}.{}", alias(server), alias(&name))))?;
+        let mut request = Request::new(arguments.unwrap_or_else(|| json!({}).into()));
+        let trace = meta["traceparent"].as_str().and_then(TraceParent::parse);
+        request.envelope.traceparent = trace.map(|trace| trace.to_string().into());
+        if let Some(run) = &self.tools.run {
+            request = request.run(run.clone());
+        }
+        self.tools.count.fetch_add(1, Relaxed);
+        Held::begin(&self.tools.bus, target, request).await
+    }
+}
+
+/// What `json` holds of JSON-RPC: one message, a batch as one old revision allows, or nothing.
+fn messages(json: &[u8]) -> Vec<Message> {
+    let read = |json: &[u8]| Message::parse(json.trim_ascii().to_vec()).ok();
+    if !json.trim_ascii_start().starts_with(b"[") {
+        return read(json).into_iter().collect();
+    }
+    let batch: Vec<Payload> = serde_json::from_slice(json).unwrap_or_default();
+    batch.iter().filter_map(|message| read(message.as_str().as_bytes())).collect()
+}
+
+/// An id in one spelling, however each side escapes it.
+fn key(id: &Payload) -> String {
+    id.decode::<Value>().unwrap_or_default().to_string()
+}
+
+fn refusal(fault: Fault) -> Error {
+    let error = match fault.code {
+        Fault::INVALID_PARAMS | Fault::NO_METHOD => Error::invalid(&fault.message),
+        _ => Error::unavailable(&fault.message),
+    };
+    error.with_cause("source", "server").with_cause("rpc", json!(fault))
+}
