@@ -8,9 +8,11 @@ import pytest
 
 from harness.dialects import Say, ToolCall
 from harness.isolation import loopback_only
+from harness.lab import wait_for
 from harness.peers import binary, peer
 from harness.provider import KEY, Provider
 from harness.recording import events, is_stored, recorded, run
+from harness.terminal import Terminal
 
 pytestmark = pytest.mark.opt_in
 
@@ -113,3 +115,22 @@ def test_claude_code_has_a_run_for_each_task(claude, lab):
     lab.run(*words, env={"PATH": os.environ["PATH"], "HOME": str(lab.dir)})
     runs = [(detail["task"], detail["run"]["status"]) for detail in recorded(lab)]
     assert runs == [("One.", "completed"), ("Two.", "completed")]
+
+
+def test_codex_on_a_terminal_has_a_run_for_each_task(codex, lab):
+    provider = Provider(lab, lambda _: Say("Done."))
+    settings = f'model = "scripted"\nopenai_base_url = "{provider.url}/v1"\n'
+    settings += f'check_for_update_on_startup = false\n[projects."{lab.dir}"]\n'
+    write(lab.dir / ".codex/config.toml", settings + 'trust_level = "trusted"\n')
+    write(lab.dir / ".codex/auth.json", json.dumps({"OPENAI_API_KEY": KEY}))
+    terminal = Terminal(lab, binary("pillion"), "run", "--", codex, "One.")
+
+    def completed():
+        return [d.get("task") for d in recorded(lab) if d["run"]["status"] == "completed"]
+
+    terminal.wait_for("Done.")
+    terminal.type("\x1b[200~Two.\x1b[201~\r")
+    wait_for(lambda: "Two." in completed(), "the second task")
+    terminal.type("\x1b[200~/quit\x1b[201~\r")
+    terminal.wait_for("see the runs with")
+    assert completed() == ["One.", "Two."]

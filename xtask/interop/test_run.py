@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from harness.node import Node
 from harness.peers import PROGRAMS, binary, peer
 from harness.provider import KEY, Provider, Raw, in_turn
 from harness.recording import events, is_stored, pointed_at, recorded, run, start_run
+from harness.terminal import Terminal
 
 TASK = "What is 2 plus 3?"
 USERS = 50
@@ -185,3 +187,29 @@ def test_service_with_many_users_at_once(lab, traced):
         assert (detail["run"]["status"], detail["run"]["model_calls"]) == ("completed", 2)
         if traced:
             assert {data["link"] for data in [call, *events(detail, "model.started")]} == {"trace"}
+
+
+def test_ctrl_c_and_job_control_on_a_terminal(lab):
+    (lab.dir / "job.py").write_text(
+        "import os, signal\n"
+        "signal.signal(signal.SIGINT, lambda *_: os.write(1, b'interrupted\\n'))\n"
+        "print('ready')\n"
+        "while (line := input()) != 'end':\n"
+        "    print(line.upper())\n"
+        "    if line == 'nap':\n"
+        "        os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "raise SystemExit(5)\n"
+    )
+    shell = Terminal(lab, "bash", "--norc", "--noediting")
+    shell.type(f"{binary('pillion')} run -- {sys.executable} job.py\n")
+    shell.wait_for("ready")
+    shell.type("\x03")
+    shell.wait_for("interrupted")
+    for stops, keys in enumerate(["\x1a", "nap\n"], start=1):
+        shell.type(keys)
+        shell.wait_for("Stopped", stops)
+        shell.type('fg; echo "code $?"\nawake\n')
+        shell.wait_for("AWAKE", stops)
+    shell.type("end\n")
+    shell.wait_for("code 5")
+    assert shell.shown.count(b"interrupted") == 1

@@ -33,7 +33,7 @@ pub use mcp::hub::VARIABLE as SOCKET_VARIABLE;
 pub use mcp::wrap::Wrap;
 use pillion_bus::{Request, Target};
 use pillion_chat::door::Door;
-use pillion_journal::{Run, RunQuery, Scope, redact};
+use pillion_journal::{Run, RunQuery, Scope};
 use pillion_wire::{Error, Payload, RunId, alias};
 use serde_json::json;
 use variables::Dotenv;
@@ -92,7 +92,8 @@ impl Session {
         let mut launch = Launch::new(self.command.clone());
         let agent = Agent::of(&launch);
         self.service |= agent.is_some_and(|agent| agent.is_interactive(&launch));
-        let gateway = Gateway::start(node, Door::new(node.bus.clone())).await?;
+        let gateway =
+            Gateway::start(node, Door::new(node.bus.clone()).hook(node.linker.service())).await?;
         let root = match self.service {
             true => None,
             false => Some(Held::begin(&node.bus, self.target()?, self.request()).await?),
@@ -120,6 +121,7 @@ impl Session {
         }
         let model_calls = gateway.model_calls();
         drop(gateway);
+        node.linker.release();
         // Calls that the program left unfinished are ended before they are counted.
         node.bus.close(Duration::from_millis(100)).await;
         let run = match run {
@@ -154,15 +156,8 @@ impl Session {
     }
 
     fn request(&self) -> Request {
-        let mut is_secret = false;
-        let words = self.command.iter().map(|word| {
-            let word = word.to_string_lossy();
-            let shown = if is_secret { "<redacted:secret>".into() } else { word.clone() };
-            is_secret =
-                word.starts_with("--") && !word.contains('=') && redact::names_a_secret(&word);
-            shown
-        });
-        json!({"command": words.collect::<Vec<_>>().join(" ")}).into()
+        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
+        json!({"command": words.join(" ")}).into()
     }
 }
 

@@ -54,7 +54,7 @@ fn death_by_a_signal_is_repeated() {
 #[test]
 fn each_signal_reaches_the_child_once() {
     let folder = Folder::empty();
-    let script = "for s in INT USR1; do trap \"echo $s\" $s; done; trap 'exit 7' TERM
+    let script = "for s in USR2 USR1; do trap \"echo $s\" $s; done; trap 'exit 7' TERM
         echo $PPID >pid; echo ready >&2; while :; do sleep 0.02; done";
     let mut command = folder.command(&["run", "--", "sh", "-c", script]);
     command.process_group(0);
@@ -65,16 +65,17 @@ fn each_signal_reaches_the_child_once() {
     // This round trip shows that start-up is over.
     run.signal(Signal::SIGUSR1);
     heard("USR1\n");
+    // SIGUSR2 stands for Ctrl-C, which is ignored where the tests run in the background.
     // With Pillion held back, a second copy could not merge with the first.
     run.signal(Signal::SIGSTOP);
-    killpg(group, Signal::SIGINT).unwrap();
-    heard("USR1\nINT\n");
+    killpg(group, Signal::SIGUSR2).unwrap();
+    heard("USR1\nUSR2\n");
     run.signal(Signal::SIGCONT);
     run.signal(Signal::SIGUSR1);
-    heard("USR1\nINT\nUSR1\n");
+    heard("USR1\nUSR2\nUSR1\n");
     run.signal(Signal::SIGTERM);
     assert_eq!(run.wait(), Some(7));
-    assert_eq!(folder.read("run.out"), "USR1\nINT\nUSR1\n");
+    assert_eq!(folder.read("run.out"), "USR1\nUSR2\nUSR1\n");
 }
 
 #[test]

@@ -15,6 +15,10 @@ use serde_json::{Value, json};
 use crate::Node;
 use crate::run::held::Held;
 
+/// The gateway's callers show no token, so they go by this name. A tool call can join only a
+/// conversation of its own actor.
+const ACTOR: &str = "anonymous";
+
 /// Where one program's tool calls are recorded.
 #[derive(Clone)]
 pub struct Tools {
@@ -112,6 +116,7 @@ impl Tap {
         let target = Target::tool(format!("{server}.{name}"))
             .or_else(|_| Target::tool(format!("{}.{}", alias(server), alias(&name))))?;
         let mut request = Request::new(arguments.unwrap_or_else(|| json!({}).into()));
+        request.actor = Some(ACTOR.into());
         let trace = meta["traceparent"].as_str().and_then(TraceParent::parse);
         request.envelope.traceparent = trace.map(|trace| trace.to_string().into());
         if let Some(run) = &self.tools.run {
