@@ -133,4 +133,5 @@ def test_codex_on_a_terminal_has_a_run_for_each_task(codex, lab):
     wait_for(lambda: "Two." in completed(), "the second task")
     terminal.type("\x1b[200~/quit\x1b[201~\r")
     terminal.wait_for("see the runs with")
-    assert completed() == ["One.", "Two."]
+    # Codex also asks the model for a title, in a conversation of its own.
+    assert [task for task in completed() if "task title" not in task] == ["One.", "Two."]
