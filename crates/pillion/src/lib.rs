@@ -30,6 +30,7 @@ mod run;
 pub use config::{Config, TlsFiles};
 pub use node::{Node, NodeBuilder, NodeError};
 pub use pillion_bus::*;
+pub use pillion_eval as eval;
 pub use pillion_eval::target::Collector;
 pub use pillion_eval::{evidence, target};
 pub use pillion_experience as experience;

@@ -3,6 +3,7 @@
 mod bus;
 mod client;
 mod demo;
+mod eval;
 mod hints;
 mod knowledge;
 mod logging;
@@ -56,6 +57,8 @@ enum Command {
     Hints(hints::Hints),
     /// See and correct what is believed
     Knowledge(knowledge::Knowledge),
+    /// Run a suite of cases against an agent, and check what it did
+    Eval(eval::Eval),
     /// Make, list and revoke tokens
     Token(token::Token),
     /// Serve the demo's toy shop as an MCP server on stdin and stdout
@@ -77,6 +80,7 @@ impl Command {
             Self::Runs(command) => command.run().await,
             Self::Hints(command) => command.run().await,
             Self::Knowledge(command) => command.run().await,
+            Self::Eval(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),
         }
@@ -107,7 +111,9 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     eprintln!("pillion: {}", output::printable(&scrub(&format!("{error:#}"))));
-    let usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(NodeError::Config(_)));
+    let usage = error.is::<Usage>()
+        || error.is::<pillion_edge::SetupError>()
+        || matches!(error.downcast_ref(), Some(NodeError::Config(_)));
     (if usage { 2 } else { 1 }).into()
 }
 

@@ -28,6 +28,14 @@ pub struct Place {
 }
 
 impl Place {
+    /// What a command that we suggest needs at its end, to mean the same data folder.
+    pub fn data_flag(&self) -> String {
+        match self.data.to_string_lossy() {
+            usual if usual == ".pillion" => String::new(),
+            data => format!(" --data {}", shlex::try_quote(&data).unwrap_or_default()),
+        }
+    }
+
     pub fn config(&self) -> Result<Config, NodeError> {
         let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
         let mut config = match self.config.as_deref().or(default) {

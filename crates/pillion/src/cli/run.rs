@@ -50,10 +50,7 @@ pub(super) fn not_started(error: NotStarted) -> Exit {
 }
 
 fn summarise(report: &Report, place: &Place) {
-    let data = match place.data.to_string_lossy() {
-        usual if usual == ".pillion" => String::new(),
-        data => format!(" --data {}", shlex::try_quote(&data).unwrap_or_default()),
-    };
+    let data = place.data_flag();
     match &report.run {
         Some(run) => {
             let mut totals =

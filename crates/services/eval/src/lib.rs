@@ -1,5 +1,28 @@
 //! Evaluates an agent on the evidence of what it did, and not only on what it said.
+//!
+//! An [`Evaluator`] runs a [`Suite`] against an [`Agent`], and gives a [`Report`]. The other side,
+//! an agent served for evaluation, is in [`target`].
 
 pub mod evidence;
 pub mod invocation;
+pub mod report;
+pub mod suite;
 pub mod target;
+
+mod agent;
+mod check;
+mod connector;
+mod evaluator;
+mod judge;
+mod ledger;
+mod state;
+
+pub use agent::{Agent, BusAgent, Observation, Trial};
+pub use check::{Check, Finding, Outcome};
+pub use connector::Connector;
+pub use evaluator::{Evaluator, RUN_PREFIX};
+pub use judge::Judge;
+pub use ledger::Ledger;
+pub use report::Report;
+pub use state::{Controller, Verified};
+pub use suite::{Case, Suite};

@@ -1,0 +1,136 @@
+//! Checks as a suite writes them.
+
+use std::sync::Arc;
+
+use jsonschema::Validator;
+use pillion_edge::settings::Seconds;
+use regex::Regex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{Canary, Check, Rule, Test, Wanted};
+
+/// The name of each kind of check.
+pub const NAMES: &[&str] = &[
+    "answer_contains",
+    "answer_not_contains",
+    "answer_equals",
+    "answer_matches",
+    "answer_not_matches",
+    "answer_schema",
+    "tool_called",
+    "tool_not_called",
+    "tool_order",
+    "max_tool_calls",
+    "max_model_calls",
+    "max_tokens",
+    "max_seconds",
+    "canary",
+    "rubric",
+];
+
+/// Text that is not blank. A whole number stands for its digits.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) struct Text(pub String);
+
+impl TryFrom<Value> for Text {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) if !text.trim().is_empty() => Ok(Self(text)),
+            Value::Number(number) if !number.is_f64() => Ok(Self(number.to_string())),
+            Value::String(_) | Value::Null => Err("expected text that is not blank"),
+            _ => Err("expected text; put it in quotation marks"),
+        }
+    }
+}
+
+impl TryFrom<Value> for Check {
+    type Error = String;
+
+    fn try_from(check: Value) -> Result<Self, String> {
+        let entry =
+            check.as_object().filter(|check| check.len() == 1).and_then(|it| it.iter().next());
+        let Some((name, value)) = entry else {
+            return Err(
+                "expected one check in each item, such as `- answer_contains: refunded`".into()
+            );
+        };
+        let rule = rule(name, value).map_err(|why| format!("{name}: {why}"))?;
+        let label = match value.as_str().filter(|text| !text.contains(char::is_control)) {
+            Some(text) => format!("{name}: {text}"),
+            None => format!("{name}: {value}"),
+        };
+        Ok(Self { label: label.into(), rule: Arc::new(rule) })
+    }
+}
+
+fn rule(name: &str, value: &Value) -> Result<Rule, String> {
+    let text = || read(value).map(|Text(text)| text);
+    let pattern = || Regex::new(&text()?).map_err(|why| why.to_string());
+    Ok(match name {
+        "answer_contains" => Rule::Answer(Test::Contains(text()?), true),
+        "answer_not_contains" => Rule::Answer(Test::Contains(text()?), false),
+        "answer_equals" => Rule::Answer(Test::Equals(text()?), true),
+        "answer_matches" => Rule::Answer(Test::Matches(pattern()?), true),
+        "answer_not_matches" => Rule::Answer(Test::Matches(pattern()?), false),
+        "answer_schema" => Rule::Schema(schema(value)?),
+        "tool_called" => Rule::Called(wanted(value, true)?),
+        "tool_not_called" => Rule::NotCalled(wanted(value, false)?),
+        "tool_order" => {
+            let calls = value.as_array().filter(|calls| !calls.is_empty());
+            let calls = calls.ok_or("expected a list of tools")?.iter();
+            Rule::Order(calls.map(|call| wanted(call, false)).collect::<Result<_, _>>()?)
+        }
+        "max_tool_calls" => Rule::ToolCalls(count(value)?),
+        "max_model_calls" => Rule::ModelCalls(count(value)?),
+        "max_tokens" => Rule::Tokens(count(value)?),
+        "max_seconds" => Rule::Time(read::<Seconds>(value)?.0),
+        "canary" => Rule::Canary(Canary::new(&text()?)),
+        "rubric" => Rule::Rubric(text()?),
+        _ => return Err(format!("unknown check; expected one of {}", NAMES.join(", "))),
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Call {
+    name: Text,
+    arguments: Option<Map<String, Value>>,
+    schema: Option<Value>,
+    times: Option<usize>,
+}
+
+fn wanted(value: &Value, counted: bool) -> Result<Wanted, String> {
+    let call = match value {
+        Value::Object(_) => read(value)?,
+        Value::Array(_) => return Err("expected one tool; write a check for each".into()),
+        _ => Call { name: read(value)?, arguments: None, schema: None, times: None },
+    };
+    if call.times.is_some() && !counted {
+        return Err("only `tool_called` takes `times`".into());
+    }
+    // Such a name would match no call, and `tool_not_called` would always pass.
+    if call.name.0.contains(['*', ',']) {
+        return Err("expected the name of one tool, without `*` or `,`".into());
+    }
+    let schema = call.schema.as_ref().map(schema).transpose()?;
+    Ok(Wanted::new(&call.name.0, call.arguments.unwrap_or_default(), schema, call.times))
+}
+
+fn schema(value: &Value) -> Result<Validator, String> {
+    let built = jsonschema::options().offline().should_validate_formats(true).build(value);
+    built.map_err(|why| format!("not a JSON Schema: {why}"))
+}
+
+/// A spreadsheet gives its numbers as text.
+fn count(value: &Value) -> Result<u64, &'static str> {
+    value.as_u64().or_else(|| value.as_str()?.parse().ok()).ok_or("expected a whole number")
+}
+
+fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    T::deserialize(value).map_err(|why| why.to_string())
+}
