@@ -140,7 +140,7 @@ impl Invoke {
 /// Prints text deltas as running text, and anything else as its JSON.
 async fn print_frames(response: Response, json: bool) -> anyhow::Result<()> {
     let mut frames = pin!(envelopes(response));
-    let mut mid_line = false;
+    let (mut streamed, mut mid_line) = (String::new(), false);
     while let Some((frame, line)) = frames.try_next().await? {
         let body: Value = frame.payload.decode().unwrap_or_default();
         if json {
@@ -148,10 +148,10 @@ async fn print_frames(response: Response, json: bool) -> anyhow::Result<()> {
         } else if let Some(text) = body["delta"].as_str().filter(|_| !frame.is_final) {
             write!(io::stdout(), "{}", output::printable(text))?;
             io::stdout().flush()?;
-            mid_line = true;
+            streamed += text;
+            mid_line |= !text.is_empty();
         } else if frame.event_type != event_type::STARTED {
-            // A final `text` repeats what has been streamed.
-            let repeats = mid_line && frame.is_final && body["text"].is_string();
+            let repeats = frame.is_final && repeats(&streamed, &body);
             if std::mem::take(&mut mid_line) {
                 output::raw("")?;
             }
@@ -164,6 +164,12 @@ async fn print_frames(response: Response, json: bool) -> anyhow::Result<()> {
         }
     }
     bail!("the stream was cut before its last frame")
+}
+
+/// An agent's deltas end with its answer. A tool's are only progress, and its result is news.
+fn repeats(streamed: &str, last: &Value) -> bool {
+    let text = last["text"].as_str().unwrap_or_default().trim();
+    !text.is_empty() && streamed.trim_end().ends_with(text)
 }
 
 #[derive(Args)]
@@ -251,5 +257,19 @@ fn header(request: RequestBuilder, name: &str, value: Option<impl ToString>) -> 
     match value {
         Some(value) => request.header(name, value.to_string()),
         None => request,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::repeats;
+
+    #[test]
+    fn a_result_after_progress_is_printed() {
+        let last = json!({"text": "Done."});
+        assert!(repeats("Looking.\n\nDone.\n", &last));
+        assert!(!repeats("step 1 of 2", &last) && !repeats("", &last));
     }
 }
