@@ -124,6 +124,8 @@ impl NodeBuilder {
             false => Auth::new(&config.project, tokens, journal.clone()).await?,
         };
         let servers = bind(listen, tls, &auth).map_err(cannot_start)?;
+        let exporter = super::telemetry::exporter(&config, &journal);
+        let bus = exporter.iter().fold(bus, |bus, exporter| bus.observer(exporter.observer()));
         let metrics = Arc::new(Metrics::default());
         let conversations = Arc::new(Conversations::default());
         let bus = bus.observer(metrics.clone()).observer(conversations.clone());
@@ -138,6 +140,7 @@ impl NodeBuilder {
             journal,
             bridges: Runner::default(),
             metrics,
+            exporter,
             drain_timeout,
             ports: Vec::new(),
             advert: None,

@@ -4,6 +4,7 @@ pub(crate) mod advert;
 mod builder;
 mod knowledge;
 mod target;
+mod telemetry;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub struct Node {
     pub(crate) bridges: Runner,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) target: pillion_eval::target::Door,
+    exporter: Option<pillion_telemetry::Exporter>,
     drain_timeout: Duration,
     knowledge: Option<knowledge::Knowledge>,
     ports: Vec<Port>,
@@ -111,6 +113,9 @@ impl Node {
         // The port stays open meanwhile: accepted runs call back through it, and probes see 503.
         if !self.bus.close(self.drain_timeout).await {
             tracing::warn!("some runs did not finish within {:?}", self.drain_timeout);
+        }
+        if let Some(exporter) = self.exporter {
+            exporter.close().await;
         }
         drop(self.advert);
         let closed = join_all(self.ports.into_iter().map(|port| port.serving.shutdown()));

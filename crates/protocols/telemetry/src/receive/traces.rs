@@ -1,0 +1,215 @@
+//! Files spans under their runs so that each call is counted once, however they are batched.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use futures_util::future::try_join_all;
+use pillion_journal::{
+    Batch, Error, Event, EventQuery, Journal, RECORDER_SOURCE, RunQuery, Scope, StepKind,
+};
+use pillion_wire::RunId;
+use tokio::sync::Mutex;
+
+use super::events::{self, SOURCE, Writer};
+use super::known::Known;
+use super::recorded::{self, Calls, SKEW};
+use super::span::Span;
+
+/// How many roots are kept in case GenAI spans follow.
+const EARLY_ROOTS: usize = 4096;
+
+/// Who sent a request, and the run that it names.
+pub struct Sender {
+    pub project: String,
+    pub actor: String,
+    pub run: Option<String>,
+}
+
+pub struct Traces {
+    journal: Journal,
+    /// The roots of traces that have shown no GenAI span yet, each with its project. What a span
+    /// becomes depends on those before it, so this also makes requests take turns.
+    early: Mutex<VecDeque<(String, Span)>>,
+}
+
+impl Traces {
+    pub fn new(journal: Journal) -> Self {
+        Self { journal, early: Mutex::default() }
+    }
+
+    /// Returns once the spans' events are durable. A span that is stored already is left alone.
+    pub async fn file(&self, sender: &Sender, spans: Vec<Span>) -> Result<(), Error> {
+        let spans = self.without_own(spans).await?;
+        let around = Calls::around(&self.journal, &sender.project, &spans).await?;
+        let mut traces = BTreeMap::<u128, Vec<Span>>::new();
+        spans.into_iter().for_each(|span| traces.entry(span.trace).or_default().push(span));
+
+        let mut early = self.early.lock().await;
+        let mut batches = vec![Vec::new()];
+        for (trace, mut spans) in traces {
+            let has_calls = spans.iter().any(|span| span.call.is_some());
+            let waiting = |(project, root): &(String, Span)| {
+                root.trace == trace && *project == sender.project
+            };
+            if has_calls && let Some(at) = early.iter().position(waiting) {
+                spans.extend(early.remove(at).map(|(_, root)| root));
+            }
+            if !has_calls && spans.iter().all(|span| span.parent.is_some()) {
+                continue;
+            }
+            let query = EventQuery { limit: Some(1), ..reported(sender, trace) };
+            let run = match self.journal.events(query, &Scope::All).await?.events.pop() {
+                Some(event) => event.context.run,
+                None if has_calls => self.run_of(sender, trace, &spans, &around).await?,
+                None => {
+                    let root = spans.into_iter().find(|span| span.parent.is_none());
+                    early.extend(root.map(|root| (sender.project.clone(), root)));
+                    if early.len() > EARLY_ROOTS {
+                        early.pop_front();
+                    }
+                    continue;
+                }
+            };
+            // A span's events go in one batch, which is stored whole or not at all.
+            for events in self.events(sender, &run, spans, &around).await? {
+                match batches.last_mut() {
+                    Some(last) if last.len() + events.len() <= Batch::MAX_EVENTS => {
+                        last.extend(events)
+                    }
+                    _ => batches.push(events),
+                }
+            }
+        }
+        let batches = batches.into_iter().filter(|batch| !batch.is_empty());
+        let stored =
+            try_join_all(batches.map(|batch| self.journal.ingest(batch, &Scope::All))).await?;
+        let lost =
+            stored.into_iter().flat_map(|stored| stored.results).find_map(|result| result.error);
+        lost.map_or(Ok(()), |why| Err(Error::Store(why)))
+    }
+
+    /// Leaves out the spans that were exported from this very journal.
+    async fn without_own(&self, spans: Vec<Span>) -> Result<Vec<Span>, Error> {
+        let foreign = async |span: Span| {
+            let Some((call, _)) = span.call.as_ref().and_then(|call| call.exported.as_ref()) else {
+                return Ok(Some(span));
+            };
+            let id = format!("{call}/started");
+            let own = self.journal.event(&id, None, Some(RECORDER_SOURCE), &Scope::All).await?;
+            Ok::<_, Error>(own.is_none().then_some(span))
+        };
+        Ok(try_join_all(spans.into_iter().map(foreign)).await?.into_iter().flatten().collect())
+    }
+
+    /// The run that a new trace leads to.
+    async fn run_of(
+        &self,
+        sender: &Sender,
+        trace: u128,
+        spans: &[Span],
+        around: &Calls,
+    ) -> Result<String, Error> {
+        let own = RunId::from_trace(trace).to_string();
+        let exported =
+            || spans.iter().find_map(|span| Some(span.call.as_ref()?.exported.clone()?.1));
+        let recorded = || {
+            let matched =
+                || spans.iter().find_map(|span| around.same_as(span, false, &HashSet::new()));
+            around.in_trace(&own).or_else(matched).map(|call| call.run.clone())
+        };
+        if let Some(run) = sender.run.clone().or_else(exported).or_else(recorded) {
+            return Ok(run);
+        }
+        // A named run hands its agent a trace id that is made from its name.
+        if spans.iter().all(|span| span.parent.is_some()) {
+            let query = RunQuery { project: Some(sender.project.clone()), ..RunQuery::default() };
+            let mut runs = self.journal.runs(query, &Scope::All).await?.runs.into_iter();
+            let gave_it = |id: &str| RunId::new(id).is_ok_and(|id| id.trace_id() == trace);
+            return Ok(runs.find(|run| gave_it(&run.id)).map_or(own, |run| run.id));
+        }
+        Ok(own)
+    }
+
+    /// The events of each new span of one trace.
+    async fn events(
+        &self,
+        sender: &Sender,
+        run: &str,
+        mut spans: Vec<Span>,
+        around: &Calls,
+    ) -> Result<Vec<Vec<Event>>, Error> {
+        skip_plain_parents(&mut spans);
+        // Children first, since they are the calls and their parents only sum them up.
+        spans.sort_by_key(|span| (span.end, std::cmp::Reverse(span.start)));
+        let since = spans.iter().map(|span| span.start).min().unwrap_or_default();
+        let until = spans.last().map_or(since, |span| span.end);
+        let query = EventQuery { since: Some(since - SKEW), ..reported(sender, spans[0].trace) };
+        let trace = RunId::from_trace(spans[0].trace).to_string();
+        let mut known = Known::default();
+        recorded::all(&self.journal, query).await?.iter().for_each(|event| known.add(event));
+        let of_run = Calls::of_run(&self.journal, &sender.project, run, (since, until)).await?;
+        let writer = Writer { project: &sender.project, run, actor: &sender.actor, trace: &trace };
+
+        let mut written = Vec::new();
+        for span in &spans {
+            let mut events = Vec::new();
+            if let Some(call) =
+                span.call.as_deref().filter(|_| !known.ids.contains(&writer.id(span.id, "ended")))
+            {
+                let caller = span.parent.and_then(|parent| of_run.with_span_id(parent));
+                let recorded = || {
+                    // The agent that Pillion called may report that same call from its own side.
+                    let served = caller.filter(|caller| {
+                        caller.kind() == call.kind && call.kind == StepKind::Agent
+                    });
+                    let same = of_run.same_as(span, true, &known.taken);
+                    let same = same.or_else(|| around.same_as(span, false, &known.taken));
+                    same.or(served).or_else(|| of_run.asking_for(span)).map(|same| same.id.clone())
+                };
+                match known.counted(span, call).or_else(recorded) {
+                    Some(same_as) => events.push(writer.merged(span, call, same_as)),
+                    None => {
+                        let parent = span.parent.map(|parent| writer.id(parent, "started"));
+                        let parent = caller.map(|caller| caller.id.clone()).or(parent);
+                        events.extend(writer.call(span, call, parent.unwrap_or_default()));
+                    }
+                }
+                events.iter().for_each(|event| known.add(event));
+            }
+            // A run that has another name may hold many traces, so none of them ends it.
+            if span.parent.is_none()
+                && run == trace
+                && known.ids.insert(writer.id(span.id, "run.ended"))
+            {
+                let call = span.call.as_deref();
+                let task =
+                    call.and_then(events::prompt).or(known.task.as_ref().map(|(_, task)| &**task));
+                let answer = call.and_then(events::answer).or(known.answer.1.as_deref());
+                let mut whole = writer.run(span, task, answer);
+                whole.splice(1..1, events);
+                events = whole;
+            }
+            written.push(events);
+        }
+        Ok(written)
+    }
+}
+
+/// Hangs each span from the nearest GenAI span above it, as far as this batch shows.
+fn skip_plain_parents(spans: &mut [Span]) {
+    let plain = spans.iter().filter(|span| span.call.is_none());
+    let plain: HashMap<_, _> = plain.filter_map(|span| Some((span.id, span.parent?))).collect();
+    for span in spans.iter_mut().filter(|span| span.call.is_some()) {
+        // The bound is for spans that are each other's parents.
+        span.parent =
+            std::iter::successors(span.parent, |id| plain.get(id).copied()).take(64).last();
+    }
+}
+
+fn reported(sender: &Sender, trace: u128) -> EventQuery {
+    EventQuery {
+        project: Some(sender.project.clone()),
+        source_id: Some(SOURCE.into()),
+        task: Some(RunId::from_trace(trace).to_string()),
+        ..EventQuery::default()
+    }
+}

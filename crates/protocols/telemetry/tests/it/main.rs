@@ -1,0 +1,7 @@
+//! Tests of both directions, over real loopback sockets.
+
+mod door;
+mod export;
+mod messages;
+mod once;
+mod rig;
