@@ -19,6 +19,9 @@ const NO_MODEL_CALL: &str = "no model call was seen. Pillion sees the calls of c
 pub struct Run {
     #[command(flatten)]
     place: Place,
+    /// Add the lessons that fit each task to its prompt
+    #[arg(long)]
+    hints: bool,
     /// Make each task a run of its own, for a web service or an interactive program
     #[arg(long)]
     service: bool,
@@ -35,7 +38,9 @@ impl Run {
         let servers = self.mcp.as_deref().map(Servers::read).transpose();
         let servers = servers.map_err(|error| Usage(format!("{error:#}")))?;
         let session = Session { command: self.command, service: self.service, servers };
-        let report = match session.run(self.place.config()?, &self.place.data).await {
+        let mut config = self.place.config()?;
+        config.knowledge.inject |= self.hints;
+        let report = match session.run(config, &self.place.data).await {
             Ok(report) => report,
             Err(error) => return Err(not_started(error.downcast()?).into()),
         };

@@ -129,10 +129,12 @@ impl NodeBuilder {
         let metrics = Arc::new(Metrics::default());
         let conversations = Arc::new(Conversations::default());
         let bus = bus.observer(metrics.clone()).observer(conversations.clone());
+        let experience = Experience::new(journal.clone(), config.knowledge.clone());
+        let bus = super::knowledge::injecting(bus, &config, &experience);
         let bus = connect(bus, &config, &journal).await?;
         let mut node = Node {
             linker: Linker::new(&bus, &conversations),
-            experience: Experience::new(journal.clone(), config.knowledge.clone()),
+            experience,
             knowledge: None,
             target: super::target::door(&config, &bus, &journal),
             config,

@@ -1,10 +1,21 @@
 //! What a node does for its knowledge while it runs.
 
-use pillion_bus::Registration;
-use pillion_experience::Experience;
+use pillion_bus::{Builder, Registration};
+use pillion_experience::{Experience, Injector};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Node, NodeError};
+use crate::Config;
+
+/// `bus`, with hints added to its prompts if the config says so.
+pub(super) fn injecting(bus: Builder, config: &Config, experience: &Experience) -> Builder {
+    if !config.knowledge.inject {
+        return bus;
+    }
+    let agents = config.bridges.iter().filter(|bridge| bridge.kind == "agent");
+    let agents = agents.map(|bridge| bridge.name.to_string());
+    bus.middleware(Injector::new(experience.clone(), &config.project, agents))
+}
 
 /// Dropping it stops both.
 pub(super) struct Knowledge {

@@ -4,8 +4,8 @@ use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::sync::Arc;
 use std::time::Duration;
 
+use pillion_bus::Call;
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
-use pillion_bus::{BoxFuture, Call};
 use pillion_edge::agent;
 use pillion_edge::settings::{NoMappings, Seconds, wrong};
 use pillion_wire::{Error, Name, Pattern};
@@ -21,21 +21,6 @@ const MARGIN: Duration = Duration::from_secs(5);
 pub struct AgentBridge {
     agent: Arc<Agent>,
     description: String,
-}
-
-/// Put in the bridges' extensions, it is asked once for each task what should stand before it. The
-/// instruction and the tools stay as they are, and so does the provider's cache of them.
-#[derive(Clone)]
-pub struct Hints(Arc<dyn Fn(Call, String) -> BoxFuture<'static, Option<String>> + Send + Sync>);
-
-impl Hints {
-    /// `find` gets the agent's call and its task.
-    pub fn new<F>(find: impl Fn(Call, String) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Option<String>> + Send + 'static,
-    {
-        Self(Arc::new(move |call, task| Box::pin(find(call, task))))
-    }
 }
 
 impl AgentBridge {
@@ -72,20 +57,14 @@ impl Bridge for AgentBridge {
         let agent = self.agent.clone();
         let target = agent::target(context.name(), &self.description)?;
         let target = target.timeout(agent.budget.time + MARGIN);
-        let hints = context.extensions().get::<Hints>().cloned();
-        context.serve(target, move |call| answer(agent.clone(), hints.clone(), call)).await
+        context.serve(target, move |call| answer(agent.clone(), call)).await
     }
 }
 
-async fn answer(agent: Arc<Agent>, hints: Option<Hints>, call: Call) -> Result<Value, Error> {
-    let mut task = agent::text(call.payload())?;
+async fn answer(agent: Arc<Agent>, call: Call) -> Result<Value, Error> {
+    let task = agent::text(call.payload())?;
     if task.trim().is_empty() {
         return Err(Error::invalid("the `text` is empty"));
-    }
-    if let Some(Hints(find)) = hints
-        && let Some(hints) = find(call.clone(), task.clone()).await
-    {
-        task = format!("{hints}\n\n{task}");
     }
     let report = agent.run(call.bus(), &task, Some(&call)).await;
     Ok(json!({"text": report.into_answer(&agent.budget)?}))

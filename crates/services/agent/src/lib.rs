@@ -23,7 +23,7 @@ mod turns;
 
 use std::time::Duration;
 
-pub use bridge::{AgentBridge, Hints};
+pub use bridge::AgentBridge;
 use pillion_bus::{Bus, Call};
 use pillion_wire::{Name, Pattern};
 pub use report::{Outcome, Report, Usage};

@@ -9,6 +9,7 @@ mod embed;
 mod error;
 mod hints;
 mod history;
+mod inject;
 mod lesson;
 mod list;
 mod model;
@@ -28,6 +29,7 @@ pub use error::Error;
 use error::Result;
 pub use hints::{ContextBlock, Hint, HintRequest, Hints, Match, Skill};
 pub use history::{Chain, ChainLink, Diff, DiffCount};
+pub use inject::Injector;
 pub use lesson::{HistoryEntry, Kind, Lesson, Reach, Relationship, State, Usage};
 pub use list::{Facets, LessonPage, LessonQuery};
 // For the benchmark that times the model alone.

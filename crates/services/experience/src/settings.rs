@@ -18,13 +18,21 @@ pub struct Settings {
     pub min_similarity: f32,
     /// Whether a node serves its project's hints as the tool `pillion.hints`.
     pub tool: bool,
+    /// Whether hints are added to the prompts of the model door and of built-in agents.
+    pub inject: bool,
     /// The projects in each organisational unit, those of its sub-units included.
     pub units: BTreeMap<String, Vec<String>>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { embedding_model: None, min_similarity: 0.25, tool: true, units: BTreeMap::new() }
+        Self {
+            embedding_model: None,
+            min_similarity: 0.25,
+            tool: true,
+            inject: false,
+            units: BTreeMap::new(),
+        }
     }
 }
 

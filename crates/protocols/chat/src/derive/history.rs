@@ -166,7 +166,7 @@ fn history_key(api: Api) -> &'static str {
     if api == Api::Responses { "input" } else { "messages" }
 }
 
-fn is_the_models(entry: &RawValue) -> bool {
+pub fn is_the_models(entry: &RawValue) -> bool {
     let entry = Fields::of(Some(entry));
     match (entry.text("role"), entry.text("type")) {
         (Some(role), _) => role == "assistant",
@@ -175,15 +175,21 @@ fn is_the_models(entry: &RawValue) -> bool {
     }
 }
 
-fn typed_in(entry: &RawValue) -> Option<String> {
+/// Each JSON string of `entry` that a person typed into, with what they typed.
+pub fn typed_parts(entry: &RawValue) -> Vec<(&RawValue, String)> {
     let fields = Fields::of(Some(entry));
     let content = match fields.text("role") {
-        Some(role) => fields.get("content").filter(|_| role == "user")?,
-        None => entry,
+        Some(role) => fields.get("content").filter(|_| role == "user"),
+        None => Some(entry),
     };
-    let parts = items(Some(content)).into_iter().filter_map(|part| {
-        let text = derive::string(part.get()).or_else(|| Fields::of(Some(part)).text("text"))?;
-        typed(&text)
+    let parts = items(content).into_iter().filter_map(|part| {
+        let string = Fields::of(Some(part)).get("text").unwrap_or(part);
+        Some((string, typed(&derive::string(string.get())?)?))
     });
+    parts.collect()
+}
+
+pub fn typed_in(entry: &RawValue) -> Option<String> {
+    let parts = typed_parts(entry).into_iter().map(|(_, text)| text);
     Some(parts.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
 }

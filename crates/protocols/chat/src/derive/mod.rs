@@ -7,12 +7,14 @@ mod history;
 mod link;
 mod open;
 mod reply;
+mod tasks;
 mod traces;
 mod typed;
 
 pub use link::{Conversations, Linker};
 use pillion_bus::{CallInfo, Kind};
 use pillion_journal::derive::{self, Reading, Request};
+pub use tasks::Task;
 
 use self::history::History;
 use crate::call::Api;

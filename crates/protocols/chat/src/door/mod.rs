@@ -11,13 +11,14 @@ use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_ENCODING, UPGRADE};
 use http::{HeaderValue, Method, StatusCode};
 pub use passthrough::{Passthrough, end_to_end};
-use pillion_bus::{BoxFuture, Bus, Kind};
+use pillion_bus::{BoxFuture, Bus, CallInfo, Kind};
 use pillion_edge::auth::Role;
 use pillion_edge::server::{Access, Request, Response, Routes};
 use pillion_edge::{Failure, context};
 use pillion_wire::{Code, Envelope, Error, event_type};
 
 use crate::body::RequestBody;
+use crate::bridge::passthrough::Original;
 use crate::call::{self, Api, Dialect};
 use crate::{BODY_LIMIT, encoding};
 
@@ -38,6 +39,11 @@ pub trait Hook: Send + Sync + 'static {
         target: &'a str,
         request: &'a mut pillion_bus::Request,
     ) -> BoxFuture<'a, ()>;
+}
+
+/// Whether `call` came through a door, and so is an outside agent's own.
+pub fn came_through(call: &CallInfo) -> bool {
+    call.extensions.get::<RequestBody>().is_some() || call.extensions.get::<Original>().is_some()
 }
 
 impl Door {

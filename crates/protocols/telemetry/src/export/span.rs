@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use pillion_bus::{CallInfo, Kind, Outcome};
 use pillion_journal::{Journal, RECORDER_SOURCE, Scope, redact};
 use pillion_wire::{Envelope, TraceParent};
-use uuid::fmt::Simple;
 use serde_json::{Value, json};
+use uuid::fmt::Simple;
 
 use crate::otlp::{Any, AnyValue, ArrayValue, KeyValue, Span, Status};
 

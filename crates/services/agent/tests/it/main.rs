@@ -5,7 +5,7 @@ mod rig;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pillion_agent::{Agent, Hints, Outcome};
+use pillion_agent::{Agent, Outcome};
 use pillion_bus::bridge::{Bridge, Context, Registry, Runner, Spec};
 use pillion_bus::{Call, Extensions, Target};
 use pillion_wire::{Code, Error};
@@ -21,10 +21,8 @@ fn outcome(error: &Error) -> &str {
 async fn a_task_streams_uses_a_tool_and_is_one_run() {
     let looking = reply("Looking.", &[("t__echo", r#"{"n":1}"#)], "tool_calls");
     let rig = Rig::new(vec![looking, says("Done.")]).await;
-    let mut extensions = Extensions::new();
-    extensions.insert(Hints::new(|_, task| async move { Some(format!("Hint for {task}.")) }));
     let config = json!({"instruction": "Be brief.", "options": {"temperature": 0}});
-    rig.agent("a", config, extensions).await;
+    rig.agent("a", config).await;
 
     let mut frames = rig.bus.stream("a", json!({"text": "task"})).await.unwrap();
     for expected in [r#"{"delta":"Looking."}"#, r#"{"delta":"\n\nDone."}"#, r#"{"text":"Done."}"#] {
@@ -34,7 +32,7 @@ async fn a_task_streams_uses_a_tool_and_is_one_run() {
     assert_eq!(*rig.runs.lock(), [&*frames.info().run; 2]);
     let first = rig.asked.lock()[0].clone();
     assert_eq!(first["messages"][0]["content"], "Be brief.");
-    assert_eq!(first["messages"][1]["content"], "Hint for task.\n\ntask");
+    assert_eq!(first["messages"][1]["content"], "task");
     assert_eq!(first["temperature"], 0);
 }
 
@@ -102,7 +100,7 @@ async fn a_servers_dotted_tool_is_matched_aliased_and_bounded() {
 async fn another_agent_is_a_tool_down_to_the_depth_limit() {
     let rig =
         Rig::new(vec![calls(&[("b", r#"{"text":"part"}"#)]), says("inner"), says("outer")]).await;
-    rig.agent("b", json!({"tools": ["*", "t.*"], "max_depth": 1}), Extensions::new()).await;
+    rig.agent("b", json!({"tools": ["*", "t.*"], "max_depth": 1})).await;
     assert_eq!(rig.ask(json!({"tools": ["b"]})).await.unwrap(), "outer");
     assert_eq!(rig.results(), ["inner"]);
     assert_eq!([rig.offered(0), rig.offered(1)], [["b"], ["t__echo"]]);
@@ -169,7 +167,7 @@ async fn a_task_waits_for_tools_whose_bridge_is_starting() {
     registry.register("late", move |_: &Spec| Ok(Late(awaited.clone())));
     let late = registry.build(Spec::new("late".parse().unwrap(), "late")).unwrap();
     runner.start_within(&rig.bus, vec![late], Extensions::new(), Duration::ZERO).await.unwrap();
-    rig.agent("a", json!({"tools": ["t.*", "late.*"]}), Extensions::new()).await;
+    rig.agent("a", json!({"tools": ["t.*", "late.*"]})).await;
 
     let task = rig.bus.invoke("a", json!({"text": "task"}));
     tokio::join!(biased; task, go.wait()).0.unwrap();

@@ -58,17 +58,17 @@ impl Rig {
     }
 
     /// Serves an agent, by default with the tools `t.*`.
-    pub async fn agent(&self, name: &str, mut config: Value, extensions: Extensions) {
+    pub async fn agent(&self, name: &str, mut config: Value) {
         config["model"] = "m".into();
         config.as_object_mut().unwrap().entry("tools").or_insert(json!(["t.*"]));
         let spec = serde_json::from_value(json!({"name": name, "type": "agent", "config": config}));
         let built = Registry::default().register("agent", AgentBridge::new).build(spec.unwrap());
-        self.runner.start(&self.bus, vec![built.unwrap()], extensions).await.unwrap();
+        self.runner.start(&self.bus, vec![built.unwrap()], Extensions::new()).await.unwrap();
     }
 
     /// What an agent with this config answers.
     pub async fn ask(&self, config: Value) -> Result<String, Error> {
-        self.agent("a", config, Extensions::new()).await;
+        self.agent("a", config).await;
         agent::text(&self.bus.invoke("a", json!({"text": "task"})).await?.payload)
     }
 

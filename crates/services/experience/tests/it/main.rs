@@ -2,6 +2,7 @@
 
 mod fold;
 mod hints;
+mod inject;
 mod rig;
 mod routes;
 mod sharing;
