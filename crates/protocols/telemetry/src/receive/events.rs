@@ -19,6 +19,8 @@ pub struct Writer<'a> {
     pub run: &'a str,
     pub actor: &'a str,
     pub trace: &'a str,
+    /// Whether the run has recorded calls, which give it a better title than a span's name.
+    pub recorded: bool,
 }
 
 impl Writer<'_> {
@@ -49,7 +51,7 @@ impl Writer<'_> {
     pub fn run(&self, root: &Span, task: Option<&str>, answer: Option<&str>) -> Vec<Event> {
         let agent = root.call.as_ref().filter(|call| call.kind == StepKind::Agent);
         let agent = agent.map(|agent| &agent.name).or(root.service.as_ref());
-        let title = task.is_none().then_some(&root.name);
+        let title = (task.is_none() && !self.recorded).then_some(&root.name);
         let data = json!({"title": title, "prompt": task, "agent_id": agent});
         let started = self.event(root, "run.started", "run.started", root.start, data);
         let answer =
@@ -109,7 +111,7 @@ fn begin(span: &Span, call: &Call) -> Value {
     };
     let data = json!({
         "prompt": prompt(call),
-        "input_status": unavailable(&input),
+        "input_status": unavailable(call, &input),
         key: input,
         "conversation_id": call.conversation,
         "service": span.service,
@@ -128,7 +130,9 @@ fn end(span: &Span, call: &Call) -> Value {
             "messages": (call.output.len() > 1 || !reply.parts.is_empty()).then_some(&call.output),
         }),
         None if span.failure.is_some() => json!({"output": call.result}),
-        None => json!({"output_status": unavailable(&json!(call.result)), "output": call.result}),
+        None => {
+            json!({"output_status": unavailable(call, &json!(call.result)), "output": call.result})
+        }
     };
     // An agent's tokens are those of its model calls over again.
     if call.kind == StepKind::Model {
@@ -152,8 +156,9 @@ fn failure(span: &Span, key: &str) -> Value {
     json!({"error_type": kind, key: detail})
 }
 
-fn unavailable(content: &Value) -> Option<&'static str> {
-    content.is_null().then_some("unavailable")
+/// An agent's messages are those of its calls, which speak for themselves.
+fn unavailable(call: &Call, content: &Value) -> Option<&'static str> {
+    (content.is_null() && call.kind != StepKind::Agent).then_some("unavailable")
 }
 
 fn joined(mut data: Value, more: Value) -> Value {

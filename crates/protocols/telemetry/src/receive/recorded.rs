@@ -18,6 +18,9 @@ pub const SKEW: SignedDuration = SignedDuration::from_secs(2);
 /// How much longer than its span a call may seem, since it ends a moment after its caller leaves.
 const LAG: SignedDuration = SignedDuration::from_millis(100);
 
+/// The most events read for one stretch of time, which a span may claim to be years long.
+const MOST_EVENTS: usize = 100_000;
+
 /// A call that crossed Pillion.
 pub struct Recorded {
     /// The id of its first event.
@@ -122,6 +125,10 @@ impl Calls {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The call that has this span id.
     pub fn with_span_id(&self, id: u64) -> Option<&Recorded> {
         let tail = format!("{id:016x}");
@@ -200,7 +207,7 @@ fn same_name(one: &str, other: &str) -> bool {
     one.ends_with(&other) || other.ends_with(&one)
 }
 
-/// Every event that `query` finds.
+/// The events that `query` finds, up to [`MOST_EVENTS`].
 pub async fn all(journal: &Journal, query: EventQuery) -> Result<Vec<Event>, Error> {
     let (mut events, mut cursor) = (Vec::new(), None);
     loop {
@@ -208,6 +215,10 @@ pub async fn all(journal: &Journal, query: EventQuery) -> Result<Vec<Event>, Err
         let page = journal.events(query, &Scope::All).await?;
         events.extend(page.events);
         if page.next_cursor.is_empty() {
+            return Ok(events);
+        }
+        if events.len() >= MOST_EVENTS {
+            tracing::warn!("spans overlap over {MOST_EVENTS} events: a call may be counted twice");
             return Ok(events);
         }
         cursor = Some(page.next_cursor);

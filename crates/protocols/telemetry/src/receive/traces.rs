@@ -147,7 +147,13 @@ impl Traces {
         let mut known = Known::default();
         recorded::all(&self.journal, query).await?.iter().for_each(|event| known.add(event));
         let of_run = Calls::of_run(&self.journal, &sender.project, run, (since, until)).await?;
-        let writer = Writer { project: &sender.project, run, actor: &sender.actor, trace: &trace };
+        let writer = Writer {
+            project: &sender.project,
+            run,
+            actor: &sender.actor,
+            trace: &trace,
+            recorded: !of_run.is_empty(),
+        };
 
         let mut written = Vec::new();
         for span in &spans {
