@@ -1,4 +1,4 @@
-"""An agent that looks up an order, traced by OpenTelemetry: `traced_agent.py batch|each LIBRARY...`.
+"""An agent traced by OpenTelemetry. Arguments: `batch` or `each`, then instrumentations.
 
 The standard variables say where its model is and where its spans go.
 """
