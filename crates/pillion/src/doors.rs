@@ -19,6 +19,7 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
     http.mount_with_health(&mut routes, move |health| target.health(health));
     pillion_telemetry::Receiver::new(node.journal.clone(), &node.config.project).mount(&mut routes);
     node.experience.mount(&mut routes);
+    node.extraction.extractor.mount(&mut routes);
     pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All).mount(&mut routes);
     let models = pillion_chat::door::Door::new(node.bus.clone());
     if node.config.record { models.hook(node.linker.clone()) } else { models }.mount(&mut routes);

@@ -102,7 +102,7 @@ impl Record {
 
     pub fn is_about_knowledge(&self) -> bool {
         let Self::Event(event) = self else { return false };
-        ["knowledge.", "hint."].iter().any(|kind| event.r#type.starts_with(kind))
+        ["knowledge.", "hint.", "supervisor."].iter().any(|kind| event.r#type.starts_with(kind))
     }
 }
 

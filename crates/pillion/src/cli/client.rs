@@ -110,6 +110,7 @@ pub async fn start(mut config: Config, data: &Path, needs: Needs) -> anyhow::Res
     config.tls = None;
     let node = Node::builder(config).data(data).listen((Ipv4Addr::LOCALHOST, 0).into());
     let node = node.drain_timeout(Duration::from_secs(5));
+    let node = node.jobs(!matches!(needs, Needs::Reading | Needs::Store));
     let node = match needs {
         Needs::SharedBus => node,
         Needs::Target => node.private().bridge_wait(Duration::ZERO),

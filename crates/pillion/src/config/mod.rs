@@ -40,6 +40,9 @@ pub struct Config {
     /// How `agent` is served to evaluators.
     #[serde(deserialize_with = "or_default")]
     pub target: pillion_eval::target::Settings,
+    /// How runs become lessons.
+    #[serde(deserialize_with = "or_default")]
+    pub extraction: pillion_experience::ExtractionSettings,
     version: Option<Version>,
     #[serde(skip)]
     source: Source,
@@ -75,6 +78,7 @@ impl Default for Config {
             bridges: Vec::new(),
             knowledge: pillion_experience::Settings::default(),
             target: pillion_eval::target::Settings::default(),
+            extraction: pillion_experience::ExtractionSettings::default(),
             version: None,
             source: Source::default(),
         }

@@ -10,10 +10,11 @@ use pillion_chat::derive::{Conversations, Deriver, Linker};
 use pillion_edge::SetupError;
 use pillion_edge::auth::{Auth, StaticTokens, admin_token};
 use pillion_edge::server::{Server, Tls};
-use pillion_experience::Experience;
+use pillion_experience::{Experience, Extractor};
 use pillion_http::Metrics;
 use pillion_journal::Journal;
 
+use super::extraction::Extraction;
 use super::knowledge::Knowledge;
 use super::{JOURNAL_FILE, Node, NodeError, Port, advert};
 use crate::{Config, bridges, doors};
@@ -28,6 +29,7 @@ pub struct NodeBuilder {
     listen: Option<SocketAddr>,
     no_auth: bool,
     advertise: bool,
+    jobs: bool,
     drain_timeout: Duration,
     bridge_wait: Duration,
 }
@@ -42,6 +44,7 @@ impl NodeBuilder {
             listen: None,
             no_auth: false,
             advertise: true,
+            jobs: true,
             drain_timeout: Duration::from_secs(25),
             bridge_wait: Duration::MAX,
         }
@@ -94,6 +97,11 @@ impl NodeBuilder {
         Self { advertise: false, ..self }
     }
 
+    /// Whether the node extracts runs. One that is started only to read the record does not.
+    pub(crate) fn jobs(self, jobs: bool) -> Self {
+        Self { jobs, ..self }
+    }
+
     /// Checks every setting, and only then starts the node. When this returns, its targets can be
     /// called. If it fails, nothing is left running.
     pub async fn start(self) -> Result<Node, NodeError> {
@@ -132,9 +140,11 @@ impl NodeBuilder {
         let experience = Experience::new(journal.clone(), config.knowledge.clone());
         let bus = super::knowledge::injecting(bus, &config, &experience);
         let bus = connect(bus, &config, &journal).await?;
+        let extractor = Extractor::new(experience.clone(), &bus, &config.extraction);
         let mut node = Node {
             linker: Linker::new(&bus, &conversations),
             experience,
+            extraction: Extraction::new(extractor, self.jobs),
             knowledge: None,
             target: super::target::door(&config, &bus, &journal),
             config,
@@ -157,6 +167,7 @@ impl NodeBuilder {
             node.shutdown().await?;
             return Err(NodeError::Start(error.message));
         }
+        Extraction::start(&mut node, advertise).await;
         for (server, tls) in servers {
             let address = server.address();
             let serving = server.serve(doors::routes(&node, &auth));

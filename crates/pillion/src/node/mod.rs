@@ -2,6 +2,7 @@
 
 pub(crate) mod advert;
 mod builder;
+mod extraction;
 mod knowledge;
 mod target;
 mod telemetry;
@@ -36,6 +37,7 @@ pub struct Node {
     pub(crate) journal: Journal,
     pub(crate) experience: Experience,
     pub(crate) linker: Arc<Linker>,
+    pub(crate) extraction: extraction::Extraction,
     pub(crate) bridges: Runner,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) target: pillion_eval::target::Door,
@@ -109,7 +111,8 @@ impl Node {
     }
 
     /// Refuses new runs, lets accepted ones finish, stops the bridges and flushes the record.
-    pub async fn shutdown(self) -> Result<(), NodeError> {
+    pub async fn shutdown(mut self) -> Result<(), NodeError> {
+        self.extraction.stop().await;
         // The port stays open meanwhile: accepted runs call back through it, and probes see 503.
         if !self.bus.close(self.drain_timeout).await {
             tracing::warn!("some runs did not finish within {:?}", self.drain_timeout);
@@ -121,6 +124,7 @@ impl Node {
         let closed = join_all(self.ports.into_iter().map(|port| port.serving.shutdown()));
         tokio::time::timeout(REPLY_WAIT, closed).await.ok();
         self.bridges.stop().await;
+        self.extraction.drain().await;
         drop(self.knowledge);
         let abandoned = self.journal.abandon(&self.config.project, &self.linker.open_runs()).await;
         Ok(self.journal.close().await.and(abandoned)?)

@@ -16,7 +16,7 @@ use crate::Door;
 const BODY_LIMIT: usize = 1 << 20;
 
 /// The events that curation writes. Reporting one is curating.
-const CURATION: [&str; 7] = [
+const CURATION: [&str; 9] = [
     "knowledge.challenged",
     "knowledge.promoted",
     "knowledge.invalidated",
@@ -24,6 +24,8 @@ const CURATION: [&str; 7] = [
     "knowledge.corrected",
     "knowledge.disproved",
     "knowledge.relation_dismissed",
+    "supervisor.verdict",
+    "supervisor.decided",
 ];
 
 pub async fn ingest(door: Arc<Door>, mut request: Request) -> Result<impl IntoResponse, Failure> {

@@ -121,6 +121,7 @@ impl Experience {
                 for project in view::owners(view, &id)?.into_iter().filter(|p| covers(&scope, p)) {
                     let name = Name { project, id: id.clone() };
                     Key::lesson(Table::Uploads, &name).text(&model).write(view, &upload)?;
+                    crate::queue::recheck(view, &name)?;
                     names.push(name);
                 }
                 stored += usize::from(names.len() > before);

@@ -1,6 +1,7 @@
 //! Everything that the journal asks of a database. No SQL lies outside this module, and no meaning
 //! within it: records, filters and the fold of a run come from above.
 
+mod jobs;
 mod sqlite;
 
 use std::collections::BTreeMap;

@@ -237,7 +237,7 @@ impl Belief {
 /// The part of a lesson that comes out the same in any order.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
-    usage: Usage,
+    pub usage: Usage,
     latest: Option<Timestamp>,
     received: Option<Timestamp>,
 }

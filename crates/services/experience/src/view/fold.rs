@@ -48,6 +48,8 @@ struct Offer {
 impl Fold<'_> {
     fn take(&mut self, seq: i64, event: &Event) -> Stored<()> {
         let (project, data) = (&event.context.project, EventData::of(event));
+        crate::extract::memory::fold(self.view, seq, event, &data)?;
+        crate::queue::fold(self.view, event, &data)?;
         if event.r#type == "hint.query" {
             return Key::of(Table::Queries)
                 .text(project)

@@ -38,13 +38,21 @@ pub enum Table {
     Vectors = 12,
     /// Project, lesson, model: a vector that a client uploaded.
     Uploads = 13,
+    /// Project, signature, place in the log: the id of a lesson that a rule proposed.
+    Signatures = 32,
+    /// Project, case key: the case.
+    Cases = 33,
+    /// Project, lesson: its name, until it has been checked for conflicts.
+    Unchecked = 34,
+    /// Project, run, source: nothing, once that source has asked for the run's extraction.
+    Requests = 35,
     /// Model: its name, if a client has uploaded a vector of it.
     UploadModels = 14,
 }
 
 impl Table {
     /// What the log alone can make again.
-    pub const DERIVED: [Self; 10] = [
+    pub const DERIVED: [Self; 13] = [
         Self::Changes,
         Self::Beliefs,
         Self::Tallies,
@@ -55,6 +63,9 @@ impl Table {
         Self::Queries,
         Self::Offers,
         Self::Waiting,
+        Self::Signatures,
+        Self::Cases,
+        Self::Unchecked,
     ];
 }
 

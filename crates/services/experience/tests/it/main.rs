@@ -3,6 +3,11 @@
 mod fold;
 mod hints;
 mod inject;
+mod jobs;
+mod learner;
+mod model;
+mod queue;
 mod rig;
 mod routes;
+mod rules;
 mod sharing;

@@ -51,6 +51,20 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_lane ON runs (project, status, target, started);
 CREATE INDEX runs_by_due ON runs (due) WHERE due IS NOT NULL;
 
+-- Work that waits to be done on a run. A job is in hand while `until` lies ahead.
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY,
+    line INTEGER NOT NULL,
+    project TEXT NOT NULL,
+    run TEXT NOT NULL,
+    asked INTEGER NOT NULL,
+    worker TEXT,
+    until INTEGER,
+    UNIQUE (line, project, run)
+) STRICT;
+CREATE INDEX jobs_by_line ON jobs (line);
+CREATE INDEX jobs_in_hand ON jobs (until) WHERE until IS NOT NULL;
+
 CREATE TABLE tokens (
     id TEXT PRIMARY KEY,
     secret_sha256 BLOB NOT NULL UNIQUE,

@@ -2,6 +2,7 @@
 
 mod content;
 mod index;
+mod jobs;
 mod open;
 mod runs;
 mod search;
@@ -78,6 +79,7 @@ impl Database {
                     let opens_run = run.as_ref().is_some_and(|run| run.seq == seq);
                     if let Some(run) = &mut run {
                         run.tally.apply(record, now);
+                        jobs::note(db, record, &run.tally.run)?;
                     }
                     insert.execute(params![seq, received, opens_run, shape, body])?;
                     view::feed(db, seq, record)?;

@@ -1,0 +1,100 @@
+//! Work that waits to be done on a finished run, shared by every process on the store.
+//!
+//! A run's first job is stored in the transaction that ends the run, so no crash can lose it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::error::Result;
+use crate::event::nanos;
+use crate::record::Record;
+use crate::{Event, Journal, Provenance, Run, RunStatus, StepKind};
+
+/// A line of jobs. In each, a project has at most one job in hand at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line {
+    /// Work of milliseconds. Each finished run of an agent joins it by itself, and again whenever
+    /// more is heard of it.
+    Quick = 0,
+    /// Work that waits for a model.
+    Slow = 1,
+}
+
+/// A job that a worker holds, until it finishes it or its lease ends.
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// The run's project.
+    pub project: String,
+    /// The run.
+    pub run: String,
+    pub(crate) id: i64,
+    pub(crate) worker: String,
+    /// How often it had been asked for when it was taken.
+    pub(crate) asked: i64,
+}
+
+impl Job {
+    /// How long a job stays with a worker that neither finishes nor renews it.
+    pub const LEASE: Duration = Duration::from_secs(15);
+}
+
+impl Journal {
+    /// Asks for a job. If it is already in hand, it will be done once more.
+    pub async fn add_job(&self, line: Line, project: &str, run: &str) -> Result<()> {
+        self.store.add_job(line, project.into(), run.into()).await
+    }
+
+    /// Gives `worker` the oldest job that is free, or the newest. An empty line costs one read.
+    pub async fn take_job(&self, line: Line, worker: &str, newest: bool) -> Result<Option<Job>> {
+        self.store.take_job(line, worker.into(), newest, nanos(Timestamp::now())).await
+    }
+
+    /// Starts the lease again, and says whether the job is still this worker's.
+    pub async fn renew_job(&self, job: &Job) -> Result<bool> {
+        self.store.renew_job(job.clone(), nanos(Timestamp::now())).await
+    }
+
+    /// Removes the job, unless it was asked for again meanwhile.
+    pub async fn finish_job(&self, job: Job) -> Result<()> {
+        self.store.finish_job(job).await
+    }
+
+    /// Hands back every job that `worker` holds.
+    pub async fn release_jobs(&self, worker: &str) -> Result<()> {
+        self.store.release_jobs(worker.into()).await
+    }
+
+    /// Whether the line has a job, free or in hand.
+    pub async fn has_jobs(&self, line: Line) -> Result<bool> {
+        self.store.has_jobs(line).await
+    }
+}
+
+impl Run {
+    /// Whether an evaluation made it. Its answers must not leak into the lessons under test.
+    pub fn is_trial(&self) -> bool {
+        self.id.starts_with("run-eval-")
+    }
+}
+
+/// Whether `run`, which has just taken in `record`, needs a job. A lone call to a tool, a model or
+/// an agent that made no call is no run of an agent, and there may be thousands a second.
+pub(crate) fn is_due(record: &Record, run: &Run) -> bool {
+    if matches!(run.status, RunStatus::Running | RunStatus::Idle) || run.project.is_empty() {
+        return false;
+    }
+    if run.is_trial() {
+        let asks = |event: &Event| event.fields().get("learn").is_some_and(|it| it.get() == "true");
+        return matches!(record, Record::Event(event) if asks(event));
+    }
+    let used_tools = run.tool_calls > 0 && !run.gaps;
+    match record {
+        Record::Call(call) if call.root && call.kind == StepKind::Tool => false,
+        Record::Call(call) if call.root && call.kind == StepKind::Agent => {
+            used_tools || run.model_calls > 0
+        }
+        Record::Call(_) => used_tools,
+        Record::Event(event) => used_tools || event.provenance == Provenance::Reported,
+    }
+}

@@ -1,0 +1,107 @@
+//! A client's request to extract a run, and its route.
+
+use axum::Json;
+use axum::response::IntoResponse;
+use http::{Method, StatusCode};
+use pillion_edge::auth::Role;
+use pillion_edge::server::{Access, Request, Routes};
+use pillion_edge::{Dialect, Failure};
+use pillion_journal::{Line, Scope, View, ViewAccess};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::pass::{FAILED, endings, has_ended};
+use super::{Extractor, VERSION, text};
+use crate::Result;
+use crate::hints::given;
+use crate::view::rows::{Key, Table};
+
+/// What became of a request to extract.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requested {
+    /// The run has been extracted, or will be.
+    Accepted,
+    /// This source has asked before, and that extraction has not failed.
+    Repeated,
+    /// The run has not ended.
+    Unfinished,
+    /// The project has no such run.
+    Unknown,
+}
+
+impl Extractor {
+    /// Asks for a run's extraction on behalf of `source`. A source's first request is accepted even
+    /// if the run was extracted unasked, so the answer does not depend on which came first.
+    pub async fn request(&self, project: &str, run: &str, source: &str) -> Result<Requested> {
+        let journal = self.experience.journal();
+        let Some(detail) = journal.run(Some(project), run, &Scope::All).await? else {
+            return Ok(Requested::Unknown);
+        };
+        if !has_ended(&detail) {
+            return Ok(Requested::Unfinished);
+        }
+        let (run, ended) = (&detail.run.id, endings(&detail.events).last());
+        let failed = ended.is_some_and(|event| event.r#type == FAILED);
+        if failed || ended.is_none() {
+            journal.add_job(Line::Quick, project, run).await?;
+            self.wake[Line::Quick as usize].notify_one();
+        }
+        let key = Key::of(Table::Requests)
+            .text(project)
+            .text(run)
+            .text(&text::hash(&[source, VERSION], 32));
+        let note = move |view: &dyn View| match key.read::<()>(view)? {
+            Some(()) => Ok(false),
+            None => key.write(view, &()).map(|()| true),
+        };
+        let first = journal.view(ViewAccess::Write, note).await?;
+        Ok(if first || failed { Requested::Accepted } else { Requested::Repeated })
+    }
+
+    /// Adds the routes for extraction and for the supervisor queue.
+    pub fn mount(&self, routes: &mut Routes) {
+        let (path, writer) = ("/v1/agent/runs/{run}/extract", Access::AnyProject(Role::Writer));
+        routes.group(Dialect::OBSERVATIONS, self.clone()).route(
+            Method::POST,
+            path,
+            writer,
+            extract,
+        );
+        crate::queue::mount(&self.experience, routes);
+    }
+}
+
+async fn extract(
+    extractor: Extractor,
+    mut request: Request,
+) -> std::result::Result<impl IntoResponse, Failure> {
+    #[derive(Deserialize)]
+    struct Within {
+        project: Option<String>,
+    }
+    let (run, Within { project }) = (request.param()?.to_string(), request.query()?);
+    let project = project
+        .as_deref()
+        .and_then(given)
+        .ok_or_else(|| Failure::bad_request("project is required"))?;
+    request.caller.require_project(project)?;
+    let body: Value = request.json(1 << 20).await.unwrap_or_default();
+    let source = body["source_id"].as_str().unwrap_or_default();
+    let (status, reply) = match extractor.request(project, &run, source).await? {
+        Requested::Unknown => {
+            return Err(Failure::not_found(format!("there is no run {run:?} in {project:?}")));
+        }
+        Requested::Unfinished => (StatusCode::CONFLICT, json!({"error": "the run has not ended"})),
+        Requested::Repeated => (
+            StatusCode::CONFLICT,
+            json!({"error": "extraction has already started", "run_id": run}),
+        ),
+        Requested::Accepted => {
+            let detail = "the run's knowledge.extraction.* events give the result";
+            let reply =
+                json!({"accepted": true, "run_id": run, "project": project, "detail": detail});
+            (StatusCode::ACCEPTED, reply)
+        }
+    };
+    Ok((status, Json(reply)))
+}

@@ -1,0 +1,33 @@
+//! The HTTP routes of the supervisor queue.
+
+use axum::Json;
+use axum::response::IntoResponse;
+use http::Method;
+use pillion_edge::auth::Role;
+use pillion_edge::server::{Access, Request, Routes};
+use pillion_edge::{Dialect, Failure};
+
+use super::{CaseQuery, Decision};
+use crate::Experience;
+use crate::hints::given;
+
+pub fn mount(experience: &Experience, routes: &mut Routes) {
+    let operator = Access::AnyProject(Role::Operator);
+    routes
+        .group(Dialect::OBSERVATIONS, experience.clone())
+        .route(Method::GET, "/v1/workspace/supervisor/queue", operator, list)
+        .route(Method::POST, "/v1/workspace/supervisor/queue/decide", operator, decide);
+}
+
+async fn list(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
+    let query: CaseQuery = request.query()?;
+    given(&query.project).map(|project| request.caller.require_project(project)).transpose()?;
+    Ok(Json(all.cases(&query, &request.caller.scope()).await?))
+}
+
+async fn decide(all: Experience, mut request: Request) -> Result<impl IntoResponse, Failure> {
+    let said: Decision = request.json(1 << 20).await?;
+    let missing = Failure::not_found(format!("there is no case {:?}", said.case_key));
+    let case = all.decide(said, &request.caller.subject, &request.caller.scope()).await?;
+    case.map(Json).ok_or(missing)
+}
