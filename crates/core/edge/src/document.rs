@@ -34,7 +34,14 @@ impl Source {
     /// Parses `text`. JSON is YAML too, so one parser reads both.
     pub fn parse(name: &str, text: &str) -> Result<(Self, Value), SetupError> {
         // A snippet could show a literal token, and `no` is a word unless a setting wants a boolean.
-        let options = || serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+        let options = || {
+            serde_saphyr::options! {
+                with_snippet: false,
+                strict_booleans: true,
+                // Many cases may share one list of checks. What aliases expand to is still bounded.
+                budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+            }
+        };
         let unreadable = |error: serde_saphyr::Error| {
             let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
             let why = error.render_with_formatter(&UserMessageFormatter);
