@@ -4,6 +4,7 @@ mod bus;
 mod client;
 mod demo;
 mod eval;
+mod eval_run;
 mod hints;
 mod knowledge;
 mod logging;
@@ -59,6 +60,8 @@ enum Command {
     Knowledge(knowledge::Knowledge),
     /// Run a suite of cases against an agent, and check what it did
     Eval(eval::Eval),
+    /// Score one case of a request on stdin against a registered Target
+    EvalRun(eval_run::EvalRun),
     /// Make, list and revoke tokens
     Token(token::Token),
     /// Serve the demo's toy shop as an MCP server on stdin and stdout
@@ -80,6 +83,7 @@ impl Command {
             Self::Runs(command) => command.run().await,
             Self::Hints(command) => command.run().await,
             Self::Knowledge(command) => command.run().await,
+            Self::EvalRun(command) => command.run().await,
             Self::Eval(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),

@@ -3,6 +3,7 @@
 //! An [`Evaluator`] runs a [`Suite`] against an [`Agent`], and gives a [`Report`]. The other side,
 //! an agent served for evaluation, is in [`target`].
 
+pub mod contract;
 pub mod evidence;
 pub mod invocation;
 pub mod report;

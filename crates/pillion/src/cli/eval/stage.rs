@@ -42,6 +42,8 @@ impl Stage {
         let node =
             node.data(&place.data).private().drain_timeout(Default::default()).start().await?;
 
+        // An agent that began before its tools were there would fail for no fault of its own.
+        node.bus.wait_for_bridges(">", None).await;
         let target = if let AgentSpec::Target(name) = &spec { Some(name) } else { None };
         let served = [("agent", target, Kind::Agent), ("judge", judge.as_ref(), Kind::Model)];
         for (key, name, kind) in served {
@@ -136,7 +138,7 @@ fn unfit(node: &Node, name: &Name, kind: Kind) -> Option<String> {
     match node.bus.target(name) {
         Some(target) if target.kind == kind => None,
         Some(target) => Some(format!("`{name}` is a target of kind {}", target.kind.as_str())),
-        None if node.config.nats.is_some() => None,
+        None if node.config.nats.is_some() || node.bus.absent_bridge(name).is_some() => None,
         None => Some(format!(
             "no bridge of the config serves `{name}`; see `pillion targets` and --config"
         )),

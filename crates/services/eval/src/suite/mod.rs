@@ -89,7 +89,10 @@ impl Suite {
             name: file.name.unwrap_or_else(stem),
             agent: file.agent.map(|agent| AgentSpec::read(&source, agent)).transpose()?,
             judge: file.judge.map(|judge| JudgeSpec::read(&source, judge)).transpose()?,
-            state: file.state.map(|state| ControllerSpec::read(&source, state)).transpose()?,
+            state: file
+                .state
+                .map(|state| ControllerSpec::read(&source, "state", state))
+                .transpose()?,
             trials,
             concurrency: file.concurrency.map_or(4, |most| most.get().into()),
             timeout: file.timeout.map_or(TIMEOUT, |Seconds(time)| time),

@@ -78,11 +78,11 @@ impl AgentSpec {
 }
 
 impl ControllerSpec {
-    pub(super) fn read(source: &Source, value: Value) -> Result<Self, SetupError> {
-        match read(source, "state", value)? {
+    pub(crate) fn read(source: &Source, key: &str, value: Value) -> Result<Self, SetupError> {
+        match read(source, key, value)? {
             AgentSpec::Url(endpoint) => Ok(Self::Url(endpoint)),
             AgentSpec::Command(program) => Ok(Self::Command(program)),
-            AgentSpec::Target(_) => Err(source.error("state", "expected `url` or `command`")),
+            AgentSpec::Target(_) => Err(source.error(key, "expected `url` or `command`")),
         }
     }
 }
