@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod eval;
 mod knowledge;
 mod run;
 mod run_mcp;

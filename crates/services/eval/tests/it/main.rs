@@ -1,3 +1,5 @@
 //! Tests of evaluation.
 
+mod checks;
+mod suites;
 mod target;

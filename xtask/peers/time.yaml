@@ -1,0 +1,3 @@
+registry: debian
+suite: bookworm
+packages: [time]
