@@ -11,7 +11,12 @@ from harness.peers import PROGRAMS, peer
 from harness.provider import Provider, in_turn
 from harness.recording import events, pointed_at, recorded, run
 
+NOTES = "<notes-from-earlier-runs>"
 WORDS_ONLY = {"embedding_model": "none"}
+
+
+def quote(country):
+    return Say(calls=[ToolCall("quote_shipping", {"country": country})])
 
 
 def without_notes(asked, detail):
@@ -20,6 +25,26 @@ def without_notes(asked, detail):
     notes = json.dumps(injected["text"], ensure_ascii=False)[1:-1].encode()
     assert all(request.raw.count(notes) == 1 for request in asked)
     return [request.raw.replace(notes, b"") for request in asked]
+
+
+def test_what_one_run_learns_is_in_the_prompt_of_the_next(lab):
+    def ship(task, *options):
+        provider = Provider(lab, in_turn(quote("Norway"), quote("NO"), Say("It is 12 EUR.")))
+        agent = [peer("model-sdks") / "bin/python", PROGRAMS / "shipping_agent.py", task]
+        run(lab, pointed_at(provider.url), *options, "--", *agent)
+        return provider.asked
+
+    first = ship("Get a shipping quote for a parcel to Norway", "--hints")
+    assert not any(NOTES.encode() in request.raw for request in first)
+
+    task = "What does shipping a parcel to Sweden cost?"
+    hinted, plain = ship(task, "--hints"), ship(task)
+    prompt = hinted[0].body["messages"][1]["content"]
+    assert prompt.startswith(NOTES) and prompt.endswith(task)
+    assert "ISO 3166" in prompt and "NO" in prompt
+    detail = recorded(lab)[1]
+    assert without_notes(hinted, detail) == [request.raw for request in plain]
+    assert (detail["task"], detail["run"]["tool_calls"]) == (task, 2)
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
