@@ -1,4 +1,4 @@
-"""An agent on OpenAI's SDK whose one tool takes only ISO country codes. The argument is its task."""
+"""An agent on OpenAI's SDK whose one tool takes only ISO country codes. It is given its task."""
 
 import json
 import sys
