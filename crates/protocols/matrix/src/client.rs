@@ -27,7 +27,7 @@ const PAGE: usize = 100;
 const REPLY_LIMIT: usize = 256 << 20;
 /// What a request may take beyond the time that the server is asked to wait.
 const SLACK: Duration = Duration::from_secs(10);
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
+pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
 /// Naming more rooms than this in a filter would make a URL that proxies refuse.
 const FILTERED_ROOMS: usize = 40;
 

@@ -1,5 +1,7 @@
-//! What survives a restart: the sync cursor, and the ids of the messages that await an answer.
-//! No text is kept here, since the homeserver has it.
+//! What survives a restart: the sync cursor, the rooms that are behind it, and the ids of the
+//! messages that await an answer. No text is kept here, since the homeserver has it.
+
+use std::collections::BTreeMap;
 
 use pillion_journal::Journal;
 use pillion_wire::Error;
@@ -8,7 +10,11 @@ use crate::config::Settings;
 use crate::message::Event;
 
 const CURSOR: &str = "since";
+const BEHIND: &str = "behind";
 const WAITING: &str = "waiting/";
+
+/// Each room whose gap could not be read yet, with the token from which it goes on.
+pub type Behind = BTreeMap<String, String>;
 
 #[derive(Clone)]
 pub struct State {
@@ -31,8 +37,8 @@ impl State {
         Self { journal, space: format!("matrix {} {}", settings.name, settings.user) }
     }
 
-    /// The cursor, and the waiting messages in their order.
-    pub async fn load(&self) -> Result<(Option<String>, Vec<Waiting>), Error> {
+    /// The cursor, the rooms behind it, and the waiting messages in their order.
+    pub async fn load(&self) -> Result<(Option<String>, Behind, Vec<Waiting>), Error> {
         let mut rows = self.journal.state(&self.space).await.map_err(failed)?;
         let waiting = rows.iter().filter_map(|(key, value)| {
             let place = key.strip_prefix(WAITING)?.parse().ok()?;
@@ -40,16 +46,24 @@ impl State {
             Some(Waiting { place, room, event_id, event: None })
         });
         let waiting = waiting.collect();
-        Ok((rows.remove(CURSOR), waiting))
+        let behind = rows.get(BEHIND).and_then(|rooms| serde_json::from_str(rooms).ok());
+        Ok((rows.remove(CURSOR), behind.unwrap_or_default(), waiting))
     }
 
-    /// Moves the cursor past `waiting`. Both are stored or neither is.
-    pub async fn advance(&self, cursor: &str, waiting: &[Waiting]) -> Result<(), Error> {
+    /// Moves the cursor past `waiting`. All is stored or nothing is.
+    pub async fn advance(
+        &self,
+        cursor: &str,
+        behind: &Behind,
+        waiting: &[Waiting],
+    ) -> Result<(), Error> {
         let rows = waiting.iter().map(|waiting| {
             let value = serde_json::json!([waiting.room, waiting.event_id]);
             (waiting.key(), Some(value.to_string()))
         });
-        let rows = rows.chain([(CURSOR.into(), Some(cursor.into()))]).collect();
+        let behind = (!behind.is_empty()).then(|| serde_json::json!(behind).to_string());
+        let rows =
+            rows.chain([(CURSOR.into(), Some(cursor.into())), (BEHIND.into(), behind)]).collect();
         self.journal.set_state(&self.space, rows).await.map_err(failed)
     }
 

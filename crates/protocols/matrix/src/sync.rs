@@ -12,10 +12,10 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::answer::Answerers;
-use crate::client::{Client, Synced, Timeline, is_refusal, is_throttled};
+use crate::client::{Client, LONGEST_DELAY, Rooms, Synced, Timeline, is_refusal, is_throttled};
 use crate::config::FirstSync;
 use crate::message::Event;
-use crate::state::{State, Waiting};
+use crate::state::{Behind, State, Waiting};
 
 /// How many event ids are remembered, in case the server repeats one.
 const REMEMBERED: usize = 1000;
@@ -31,6 +31,9 @@ pub struct Follower {
     client: Arc<Client>,
     state: State,
     cursor: Option<String>,
+    behind: Behind,
+    /// When the rooms that are behind are tried again, and the wait that led up to that.
+    retry: (Instant, Duration),
     answerers: Option<Answerers>,
     next_place: u64,
     /// A batch that fails halfway is read again, so these two can differ.
@@ -42,14 +45,26 @@ impl Follower {
     /// Takes up where the journal says that this bridge left off.
     pub async fn resume(bus: &Bus, client: Arc<Client>, journal: Journal) -> Result<Self, Error> {
         let state = State::new(journal, &client.settings);
-        let (cursor, waiting) = state.load().await?;
+        let (cursor, mut behind, waiting) = state.load().await?;
+        behind.retain(|room, _| client.settings.rooms.contains(room));
+        let retry = (Instant::now(), Duration::ZERO);
         let next_place = waiting.last().map_or(0, |last| last.place + 1);
         let agent = client.settings.agent.as_ref();
         let answerers = agent.map(|agent| Answerers::start(bus, &client, &state, agent));
         let (published, queued) = Default::default();
         let bus = bus.clone();
-        let mut follower =
-            Self { bus, client, state, cursor, answerers, next_place, published, queued };
+        let mut follower = Self {
+            bus,
+            client,
+            state,
+            cursor,
+            behind,
+            retry,
+            answerers,
+            next_place,
+            published,
+            queued,
+        };
         follower.hand_over(waiting);
         Ok(follower)
     }
@@ -67,6 +82,9 @@ impl Follower {
             // What comes from now on is for the node that starts next.
             () = self.bus.gate().draining() => std::future::pending().await,
             synced = self.client.sync(self.cursor.as_deref()) => synced?,
+            () = sleep_until(self.retry.0), if !self.behind.is_empty() => {
+                Synced { next_batch: self.cursor.clone().unwrap_or_default(), rooms: Rooms::default() }
+            }
         };
         let settings = &self.client.settings;
         for room in &settings.rooms {
@@ -79,22 +97,39 @@ impl Follower {
             }
         }
         let ours = rooms.join.into_iter().filter(|(room, _)| settings.rooms.contains(room));
-        let read = ours.filter(|_| !self.skips_next());
-        let read = join_all(read.map(|(id, room)| self.read(id, room.timeline))).await;
-        let mut waiting = Vec::new();
-        for room in read {
-            waiting.extend(room?);
+        let ours = ours.filter(|(room, _)| !self.skips_next() && !self.behind.contains_key(room));
+        let read = ours.map(|(id, room)| (id, room.timeline));
+        // All that a room has missed is one gap, which reaches up to the new cursor.
+        let due = self.retry.0 <= Instant::now();
+        let missed = self.behind.keys().filter(|_| due).map(|room| {
+            let prev_batch = Some(next_batch.clone());
+            (room.clone(), Timeline { limited: true, prev_batch, ..Timeline::default() })
+        });
+        let read = join_all(read.chain(missed).map(|(id, timeline)| self.read(id, timeline))).await;
+        let (mut waiting, mut behind) = (Vec::new(), self.behind.clone());
+        for batch in read {
+            let batch = batch?;
+            waiting.extend(batch.waiting);
+            behind.remove(&batch.room);
+            behind.extend(batch.stuck_at.map(|token| (batch.room, token)));
+        }
+        if behind.is_empty() {
+            self.retry.1 = Duration::ZERO;
+        } else if due {
+            let wait = (self.retry.1 * 2).max(settings.retry_delay).min(LONGEST_DELAY);
+            self.retry = (Instant::now() + wait, wait);
         }
         for message in &mut waiting {
             message.place = self.next_place;
             self.next_place += 1;
         }
-        if waiting.is_empty() && self.cursor.as_ref() == Some(&next_batch) {
+        if waiting.is_empty() && self.cursor.as_ref() == Some(&next_batch) && behind == self.behind
+        {
             sleep_until(began + IDLE_SYNC).await;
             return Ok(());
         }
-        self.state.advance(&next_batch, &waiting).await?;
-        self.cursor = Some(next_batch);
+        self.state.advance(&next_batch, &behind, &waiting).await?;
+        (self.cursor, self.behind) = (Some(next_batch), behind);
         self.hand_over(waiting);
         Ok(())
     }
@@ -108,36 +143,39 @@ impl Follower {
     }
 
     /// Publishes one room's part of a batch, and gives the messages that await an answer.
-    async fn read(&self, room: String, timeline: Timeline) -> Result<Vec<Waiting>, Error> {
-        let mut batch = Batch { room: &room, ids: HashSet::new(), waiting: Vec::new() };
+    async fn read(&self, room: String, timeline: Timeline) -> Result<Batch, Error> {
+        let from = self.behind.get(&room).or(self.cursor.as_ref());
+        let mut batch = Batch { room, ..Batch::default() };
         let events = timeline.events.0;
         let is_new = events.iter().any(|event| event.is_entry_of(&self.client.settings.user));
         if timeline.limited
             && !is_new
-            && let (Some(from), Some(to)) = (&self.cursor, &timeline.prev_batch)
+            && let (Some(from), Some(to)) = (from, &timeline.prev_batch)
         {
             self.backfill(&mut batch, from.clone(), to).await?;
         }
-        self.take(&mut batch, events).await?;
-        Ok(batch.waiting)
+        if batch.stuck_at.is_none() {
+            self.take(&mut batch, events).await?;
+        }
+        Ok(batch)
     }
 
-    async fn backfill(
-        &self,
-        batch: &mut Batch<'_>,
-        mut from: String,
-        to: &str,
-    ) -> Result<(), Error> {
+    async fn backfill(&self, batch: &mut Batch, mut from: String, to: &str) -> Result<(), Error> {
         loop {
             // Reading the whole batch again would run into the same rate limit again.
             let page =
-                self.client.persist(is_throttled, || self.client.between(batch.room, &from, to));
+                self.client.persist(is_throttled, || self.client.between(&batch.room, &from, to));
             let page = match page.await {
                 Err(error) if is_refusal(&error) => {
                     tracing::error!("a gap in {} cannot be read: {}", batch.room, error.message);
                     return Ok(());
                 }
-                page => page?,
+                Err(error) => {
+                    tracing::warn!("a gap in {} cannot be read yet: {}", batch.room, error.message);
+                    batch.stuck_at = Some(from);
+                    return Ok(());
+                }
+                Ok(page) => page,
             };
             self.take(batch, page.chunk.0).await?;
             // An empty page is not the end: its events may only be hidden from us.
@@ -148,8 +186,8 @@ impl Follower {
         }
     }
 
-    async fn take(&self, batch: &mut Batch<'_>, mut events: Vec<Event>) -> Result<(), Error> {
-        let (room, settings) = (batch.room, &self.client.settings);
+    async fn take(&self, batch: &mut Batch, mut events: Vec<Event>) -> Result<(), Error> {
+        let (room, settings) = (&*batch.room, &self.client.settings);
         // A room that has just been joined comes with its history, which was not said to us.
         if let Some(entry) = events.iter().rposition(|event| event.is_entry_of(&settings.user)) {
             events.drain(..entry);
@@ -185,8 +223,11 @@ impl Follower {
 }
 
 /// What one room has in one batch.
-struct Batch<'a> {
-    room: &'a str,
+#[derive(Default)]
+struct Batch {
+    room: String,
+    /// The token from which its gap could not be read.
+    stuck_at: Option<String>,
     ids: HashSet<String>,
     waiting: Vec<Waiting>,
 }

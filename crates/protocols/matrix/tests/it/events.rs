@@ -109,6 +109,32 @@ async fn the_history_of_a_room_just_joined_is_left_alone() {
 }
 
 #[tokio::test]
+async fn a_gap_that_cannot_be_read_holds_up_only_its_own_room() {
+    let rig = Rig::new().await;
+    let mut events = inbound(&rig).await;
+    rig.start(json!({})).await;
+    rig.runner.stop().await;
+    rig.server.state.lock().broken = Some(A);
+    for number in 0..5 {
+        rig.server.say(A, &number.to_string());
+    }
+    rig.start(json!({})).await;
+    for said in ["5", "6"] {
+        rig.server.say(A, said);
+        rig.server.say(B, "elsewhere");
+        assert_eq!(text(&mut events).await, "elsewhere");
+    }
+    while rig.journal.state("matrix mx @bot:test").await.unwrap()["since"] != "9" {}
+    rig.runner.stop().await;
+    rig.start(json!({})).await;
+    rig.server.state.lock().broken = None;
+    rig.server.say(A, "7");
+    for number in 0..8 {
+        assert_eq!(text(&mut events).await, number.to_string());
+    }
+}
+
+#[tokio::test]
 async fn sends_find_their_room_and_stay_inside_room_ids() {
     let rig = Rig::new().await;
     rig.start_with(json!({}), json!({"session_strategy": "room_sender"})).await;

@@ -32,6 +32,8 @@ pub struct Rooms {
     /// What the next syncs and sends fail with.
     pub sync_faults: VecDeque<(u16, Value)>,
     pub send_faults: VecDeque<(u16, Value)>,
+    /// The room whose pages all fail.
+    pub broken: Option<&'static str>,
     /// Every third request for a page gets a 429.
     pages: usize,
     /// A send is stored, but never acknowledged.
@@ -126,6 +128,9 @@ async fn sync(State(server): State<Homeserver>, Query(query): Params) -> Respons
 }
 
 async fn messages(server: State<Homeserver>, room: Path<String>, query: Params) -> Response {
+    if server.state.lock().broken == Some(room.as_str()) {
+        return fault((500, json!({})));
+    }
     server.state.lock().pages += 1;
     if server.state.lock().pages.is_multiple_of(3) {
         return fault((429, json!({"retry_after_ms": 1})));
