@@ -23,6 +23,14 @@ def inspect(context: Context) -> dict[str, Any]:
 
 
 @server.tool()
+async def count(to: int, context: Context) -> str:
+    """Reports each number up to `to` as progress."""
+    for number in range(1, to + 1):
+        await context.report_progress(number, to, f"at {number}")
+    return "counted"
+
+
+@server.tool()
 async def hold(folder: str) -> str:
     """Creates `began` in the folder and waits for `release`; if cancelled, creates `cancelled`."""
     Path(folder, "began").touch()
