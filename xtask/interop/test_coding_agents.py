@@ -9,6 +9,7 @@ import pytest
 from harness.dialects import Say, ToolCall
 from harness.isolation import loopback_only
 from harness.lab import wait_for
+from harness.node import pillion
 from harness.peers import binary, peer
 from harness.provider import KEY, Provider
 from harness.recording import events, is_stored, recorded, run
@@ -134,4 +135,18 @@ def test_codex_on_a_terminal_has_a_run_for_each_task(codex, lab):
     terminal.type("\x1b[200~/quit\x1b[201~\r")
     terminal.wait_for("see the runs with")
     # Codex also asks the model for a title, in a conversation of its own.
-    assert [task for task in completed() if "task title" not in task] == ["One.", "Two."]
+    assert [d["task"] for d in recorded(lab) if not d["run"].get("aside")] == ["One.", "Two."]
+
+
+def test_claude_codes_title_is_not_the_last_run(claude, lab):
+    env = {"ANTHROPIC_BASE_URL": Provider(lab, lambda _: Say("Done.")).url}
+    settings = {"env": {**env, "ANTHROPIC_AUTH_TOKEN": KEY}}
+    write(lab.dir / ".claude/settings.json", json.dumps(settings))
+    trusted = {str(lab.dir): {"hasTrustDialogAccepted": True}}
+    state = {"hasCompletedOnboarding": True, "theme": "dark", "projects": trusted}
+    write(lab.dir / ".claude.json", json.dumps(state))
+    terminal = Terminal(lab, binary("pillion"), "run", "--", claude, TASK)
+
+    terminal.wait_for("Done.")
+    wait_for(lambda: any(d["run"].get("aside") for d in recorded(lab)), "the request for a title")
+    assert json.loads(pillion(lab, "runs", "show", "last", "--json"))["task"] == TASK

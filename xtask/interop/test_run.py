@@ -110,12 +110,24 @@ def test_key_from_code_is_scrubbed_from_a_reply(lab):
     assert "opaque-4711" not in json.dumps(events(*recorded(lab), "model.failed")[0])
 
 
-def test_key_in_dotenv_goes_to_the_url_beside_it(lab):
+@pytest.mark.parametrize(
+    ("file", "word"),
+    [
+        (".env", "-v"),
+        ("bots/.env", "bots/shop/agent.py"),
+        ("bots/shop/.env", "bots.shop.agent:app"),
+        ("bots/live.env", "--env-file=bots/live.env"),
+    ],
+)
+def test_key_in_dotenv_goes_to_the_url_beside_it(lab, file, word):
     provider = Provider(lab, in_turn(Say("hi")))
-    (lab.dir / ".env").write_text(f"OPENAI_BASE_URL={provider.url}/v1\nOPENAI_API_KEY='{KEY}'\n")
+    (lab.dir / "bots/shop").mkdir(parents=True)
+    (lab.dir / "bots/shop/agent.py").touch()
+    (lab.dir / ".env").write_text("OPENAI_BASE_URL=${HTTPS_PROXY}\nOPENAI_API_KEY=another-key\n")
+    (lab.dir / file).write_text(f"OPENAI_BASE_URL={provider.url}/v1\nOPENAI_API_KEY='{KEY}'\n")
     # Should the file be missed, the request ends at this proxy.
     proxy = {"HTTPS_PROXY": Provider(lab, in_turn(Raw.json(502, {}))).url}
-    run(lab, proxy, *POST, "chat/completions", KEY)
+    run(lab, proxy, *POST, "chat/completions", KEY, word)
     assert len(provider.asked) == recorded(lab)[0]["run"]["model_calls"] == 1
 
 

@@ -50,6 +50,10 @@ pub struct Request {
     pub has_tools: bool,
     /// What the person typed, if the call opens a turn or a run.
     pub prompt: Option<String>,
+    /// Whether the agent makes it on its own account, and not for a person's task.
+    pub aside: bool,
+    /// Whether it could not be read, so that the payload only stands in for it.
+    pub unread: bool,
     /// How long its history is.
     pub message_count: usize,
     /// Rising offsets, each between two JSON tokens, that cut it into the parts that later requests

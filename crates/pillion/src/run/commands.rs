@@ -28,7 +28,8 @@ pub async fn redirect_commands(node: &Node, extensions: &mut pillion_bus::Extens
             hub.map_err(|error| Error::unavailable(format!("cannot make a socket: {error}")))?;
         own.insert(hub::VARIABLE.into(), hub.socket().display().to_string());
         let mut pass = gateway.pass(run);
-        let ours = variables::redirect(&mut pass, |name| own.get(name).cloned(), &Dotenv::find());
+        let ours =
+            variables::redirect(&mut pass, |name| own.get(name).cloned(), &Dotenv::find(&[]));
         own.extend(ours);
         Ok((pass, hub))
     }));

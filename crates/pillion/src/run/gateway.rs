@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, RwLock};
 use pillion_bus::Registration;
-use pillion_chat::door::{Door, Passthrough};
+use pillion_chat::door::{Door, Guard, Passthrough};
 use pillion_edge::auth::{Auth, ExposeSecret, mint};
 use pillion_edge::client::Url;
 use pillion_edge::context::RUN_ID;
@@ -71,7 +71,7 @@ struct Route {
 }
 
 enum Upstream {
-    Model(Passthrough, Option<(Condition, Box<Passthrough>)>),
+    Model(Passthrough, Vec<(Condition, Passthrough)>),
     Mcp(Remote),
 }
 
@@ -115,9 +115,21 @@ impl Pass {
         upstream: Url,
         detour: Option<Detour>,
     ) -> String {
-        let detour =
-            detour.map(|Detour { url, applies }| (applies, self.door(provider, url).into()));
-        self.open(&upstream, Upstream::Model(self.door(provider, upstream.clone()), detour))
+        self.guarded_url(provider, upstream, detour.into_iter().collect(), |_| Ok(()))
+    }
+
+    /// The same, where a request that takes no detour must pass `guard`.
+    pub fn guarded_url(
+        &mut self,
+        provider: Provider,
+        upstream: Url,
+        detours: Vec<Detour>,
+        guard: Guard,
+    ) -> String {
+        let detour = |Detour { url, applies }| (applies, self.door(provider, url));
+        let detours = detours.into_iter().map(detour).collect();
+        let door = self.door(provider, upstream.clone()).guard(guard);
+        self.open(&upstream, Upstream::Model(door, detours))
     }
 
     /// The URL to use in place of an MCP server's.
@@ -183,8 +195,10 @@ impl Shared {
             found.ok_or_else(|| Failure::not_found("no running agent has this URL"))?;
         keys(&request.head.headers).for_each(|key| self.protect(key));
         let door = match &route.upstream {
-            Upstream::Model(_, Some((applies, door))) if applies(&request.head.headers) => door,
-            Upstream::Model(door, _) => door,
+            Upstream::Model(usual, detours) => {
+                let taken = detours.iter().find(|(applies, _)| applies(&request.head.headers));
+                taken.map_or(usual, |(_, door)| door)
+            }
             Upstream::Mcp(server) if path.len() <= 1 => return server.answer(request).await,
             Upstream::Mcp(_) => return Err(Failure::not_found("the MCP server has one URL")),
         };

@@ -7,6 +7,7 @@
 mod agents;
 mod child;
 mod commands;
+mod dotenv;
 mod gateway;
 mod held;
 mod launch;
@@ -106,7 +107,10 @@ impl Session {
         launch.variables.insert(SOCKET_VARIABLE.into(), hub.socket().into());
         match agent {
             Some(agent) => agent.redirect(&mut launch, &mut pass, hub.folder()),
-            None => launch.set(variables::redirect(&mut pass, variables::ours, &Dotenv::find())),
+            None => {
+                let dotenv = Dotenv::find(&self.command);
+                launch.set(variables::redirect(&mut pass, variables::ours, &dotenv));
+            }
         }
         if let Some(servers) = self.servers.take() {
             servers.hand_over(&mut launch, &hub, &mut pass, &tools)?;

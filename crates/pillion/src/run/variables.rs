@@ -1,19 +1,15 @@
 //! The variables by which providers' clients learn where to connect.
 
-use std::collections::HashMap;
-
-use anyhow::{Context, ensure};
+use pillion_chat::door::Guard;
 use pillion_edge::client::parse_url;
+use pillion_wire::Error;
+use reqwest::header::HeaderMap;
 
-use super::gateway::{Detour, Pass, Provider, keys};
+pub use super::dotenv::Dotenv;
+use super::gateway::{Pass, Provider, keys};
 
 pub const OPENAI: &str = "https://api.openai.com/v1";
 pub const ANTHROPIC: &str = "https://api.anthropic.com";
-
-/// A `.env` file. Its loaders leave a variable alone that is already set, so ours would hide a URL
-/// in it, and the key beside that URL would go to the wrong provider.
-#[derive(Default)]
-pub struct Dotenv(HashMap<String, String>);
 
 /// One of this process's variables.
 pub fn ours(name: &str) -> Option<String> {
@@ -28,7 +24,7 @@ pub fn redirect(
     dotenv: &Dotenv,
 ) -> Vec<(String, String)> {
     let current = |name: &str| current(name).filter(|value| !value.trim().is_empty());
-    let either = |name: &str| current(name).or_else(|| dotenv.0.get(name).cloned());
+    let either = |name: &str| current(name).or_else(|| dotenv.get(name));
     let all_keys = [Provider::OpenAi, Provider::Anthropic].into_iter().flat_map(key_names);
     all_keys.copied().filter_map(either).for_each(|key| pass.protect(&key));
 
@@ -48,13 +44,14 @@ pub fn redirect(
     ];
     let mut variables = bypass_proxy(either);
     for (names, provider, default) in upstreams {
-        let url = names.iter().find_map(|name| current(name)).or(default.map(String::from));
-        let Some(url) = url else { continue };
+        let set = names.iter().find_map(|name| current(name));
+        let guessed = set.is_none() && dotenv.may_be_elsewhere();
+        let guard: Guard = if guessed { own_keys_only(provider) } else { |_| Ok(()) };
+        let Some(url) = set.or(default.map(String::from)) else { continue };
         let mut redirected = || {
-            let mut unset = names.iter().take_while(|name| current(name).is_none());
-            let hidden = unset.find_map(|name| dotenv.0.get(*name));
-            let detour = hidden.map(|url| dotenv.detour(url, provider, current)).transpose()?;
-            anyhow::Ok(pass.model_url(provider, parse_url(&url)?, detour))
+            let unset = names.iter().take_while(|name| current(name).is_none()).count();
+            let detours = dotenv.detours(&names[..unset], key_names(provider), current)?;
+            anyhow::Ok(pass.guarded_url(provider, parse_url(&url)?, detours, guard))
         };
         match redirected() {
             Ok(url) => variables.push((names[0].into(), url)),
@@ -64,37 +61,30 @@ pub fn redirect(
     variables
 }
 
-impl Dotenv {
-    /// The file in the working folder, or the nearest one above.
-    pub fn find() -> Self {
-        let here = std::env::current_dir().unwrap_or_default();
-        let text =
-            here.ancestors().find_map(|folder| std::fs::read_to_string(folder.join(".env")).ok());
-        let text = text.unwrap_or_default();
-        let lines = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
-        Self(lines.flatten().filter(|(_, value)| !value.is_empty()).collect())
+/// The public API is only our guess, since our variable may hide a URL in a file that we have not
+/// found. So it gets no request whose key is plainly another server's.
+fn own_keys_only(provider: Provider) -> Guard {
+    fn check(headers: &HeaderMap, variable: &str, is_own: fn(&str) -> bool) -> Result<(), Error> {
+        let mut keys = keys(headers).peekable();
+        if keys.peek().is_some() && keys.all(is_own) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "Pillion did not send this request: {variable} was not set, and the key does not look \
+             like one for the provider's public API. Export {variable} with the URL that it is for."
+        )))
     }
-
-    /// A request that carries the file's key shows that the program has loaded the file. No other
-    /// key goes to the file's URL, so a file that the program ignores gets nothing.
-    fn detour(
-        &self,
-        url: &str,
-        provider: Provider,
-        current: impl Fn(&str) -> Option<String>,
-    ) -> anyhow::Result<Detour> {
-        let names = key_names(provider);
-        let own: Vec<_> = names.iter().filter_map(|name| self.0.get(*name).cloned()).collect();
-        ensure!(
-            !own.is_empty() && names.iter().all(|name| current(name).is_none()),
-            "a .env file sets it, and the program may not read that; export it to have calls recorded"
-        );
-        Ok(Detour {
-            url: parse_url(url).context("its value in .env is no URL")?,
-            applies: Box::new(move |headers| {
-                keys(headers).any(|key| own.iter().any(|own| own == key))
-            }),
-        })
+    match provider {
+        Provider::OpenAi => |headers| {
+            check(headers, "OPENAI_BASE_URL", |key| {
+                // Many gateways' keys begin with `sk-` too. OpenAI's older ones hold its name in Base64.
+                let starts = ["sk-proj-", "sk-svcacct-", "sk-admin-"];
+                starts.iter().any(|start| key.starts_with(start)) || key.contains("T3BlbkFJ")
+            })
+        },
+        Provider::Anthropic => {
+            |headers| check(headers, "ANTHROPIC_BASE_URL", |key| key.starts_with("sk-ant-"))
+        }
     }
 }
 
@@ -121,4 +111,28 @@ pub fn bypass_proxy(current: impl Fn(&str) -> Option<String>) -> Vec<(String, St
         (name.into(), hosts)
     };
     [("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")].map(extend).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn public_api_gets_only_its_own_keys() {
+        for (provider, key, allowed) in [
+            (Provider::OpenAi, Some("sk-proj-1"), true),
+            (Provider::OpenAi, Some("sk-1T3BlbkFJ1"), true),
+            (Provider::OpenAi, Some("sk-1234"), false),
+            (Provider::OpenAi, Some("sk-ant-1"), false),
+            (Provider::OpenAi, None, false),
+            (Provider::Anthropic, Some("sk-ant-1"), true),
+            (Provider::Anthropic, Some("ollama"), false),
+        ] {
+            let mut headers = HeaderMap::new();
+            if let Some(key) = key {
+                headers.insert("authorization", format!("Bearer {key}").parse().unwrap());
+            }
+            assert_eq!(own_keys_only(provider)(&headers).is_ok(), allowed, "{key:?}");
+        }
+    }
 }

@@ -7,6 +7,9 @@ use pillion_wire::{Error, Payload};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+/// The one key of the payload that stands in for a body which could not be read.
+pub const UNREAD: &str = "pillion.unread";
+
 /// A request body. A door leaves it among a call's extensions, which saves the bridge a parse.
 #[derive(Clone)]
 pub struct RequestBody {

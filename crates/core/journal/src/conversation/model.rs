@@ -25,6 +25,8 @@ pub(crate) struct Request {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
     pub messages: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unread: bool,
     pub body: Body,
 }
 

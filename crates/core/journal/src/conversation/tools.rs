@@ -46,7 +46,7 @@ impl Signature {
     }
 }
 
-pub(super) fn same_tool(asked: &Signature, made: &Signature, exactly: bool) -> bool {
+pub(crate) fn same_tool(asked: &Signature, made: &Signature, exactly: bool) -> bool {
     let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let own_name = made.name.split_once('.').map_or(&*made.name, |(_, name)| name);
     let ends_in = |whole: &str, end: &str| {

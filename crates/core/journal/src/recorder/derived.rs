@@ -30,16 +30,18 @@ impl Derived {
         if let Some(begin) = &mut call.begin {
             let read = self.deriver.request(info);
             let clean = |text: String| redact::string(&text).into_owned();
+            let thread = info.extensions.get().copied().or(call.root.then_some(Thread::Task));
             let _ = self.turn.set(Turn {
                 number: 1,
                 model: read.model.map_or_else(|| call.target.to_string(), clean),
                 has_tools: read.has_tools,
-                thread: info.extensions.get().copied().or(call.root.then_some(Thread::Task)),
+                thread: if read.aside && call.root { Some(Thread::Aside) } else { thread },
             });
             begin.request = Some(Box::new(Request {
                 api: read.api.map(Into::into),
                 prompt: read.prompt.map(clean),
                 messages: read.message_count,
+                unread: read.unread,
                 body: packer.pack(&call.project, info.request.payload.as_str(), &read.cuts),
             }));
             results = read.results;

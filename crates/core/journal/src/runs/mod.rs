@@ -2,6 +2,7 @@
 
 mod exchanges;
 mod reading;
+mod repeats;
 mod state;
 mod steps;
 mod tally;
@@ -20,6 +21,9 @@ use crate::json::Object;
 use crate::list::{Filter, Page, given};
 use crate::record::{Entry, Record};
 use crate::{Context, Event, Journal, Provenance, Scope, Source};
+
+/// How far back `last` looks for a run that is no aside.
+const MOST_ASIDES: usize = 16;
 
 /// The summary of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +71,12 @@ pub struct Run {
     pub awaited_tools: Vec<String>,
     /// Whether some of it is known to be missing: the store failed, or a node died in a call.
     pub gaps: bool,
+    /// Whether it has both recorded and reported calls. One that is both is counted once.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub mixed: bool,
+    /// Whether it is a request that an agent made on its own account, such as for a title.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub aside: bool,
     /// `observed` if calls that crossed Pillion decide its status.
     pub provenance: Provenance,
 }
@@ -162,11 +172,14 @@ impl Journal {
         let projects = scope.narrow(given(query.project).as_deref())?;
         let filter = RunFilter { projects, status: query.status, target: given(query.target) };
         self.settle().await;
-        let (runs, next_cursor) = page.cut(self.store.runs(filter, page).await?);
+        let (mut runs, next_cursor) = page.cut(self.store.runs(filter, page).await?);
+        for run in runs.iter_mut().filter(|run| run.mixed) {
+            self.read(run).await?;
+        }
         Ok(RunPage { count: runs.len(), runs, next_cursor })
     }
 
-    /// The run with this id, or for `last` the newest. Without `project`, an id that several
+    /// The run with this id, or for `last` the newest task. Without `project`, an id that several
     /// projects use names the newest of those runs.
     pub async fn run(
         &self,
@@ -178,24 +191,34 @@ impl Journal {
         self.settle().await;
         let found = if id == "last" {
             let filter = RunFilter { projects, status: None, target: None };
-            self.store.runs(filter, Page { after: None, fetch: 1 }).await?.pop().map(|(_, run)| run)
+            let newest = self.store.runs(filter, Page { after: None, fetch: MOST_ASIDES }).await?;
+            newest.into_iter().map(|(_, run)| run).min_by_key(|run| run.aside)
         } else {
             let named = self.store.runs_named(id.into()).await?.into_iter();
             named
                 .filter(|run| crate::list::among(&projects, &run.project))
                 .max_by_key(|run| run.started_at)
         };
-        let Some(run) = found else { return Ok(None) };
+        let Some(mut run) = found else { return Ok(None) };
+        let (events, steps) = self.read(&mut run).await?;
+        let unobserved = reading::unobserved(&run, &steps, &events);
+        let (task, answer) = (reading::task(&events), reading::answer(&events));
+        Ok(Some(RunDetail { run, task, answer, unobserved, steps, events }))
+    }
+
+    /// A run's events and steps. Only these show what its stored summary has counted twice.
+    async fn read(&self, run: &mut Run) -> Result<(Vec<Event>, Vec<Step>)> {
         let filter = Filter {
             projects: Some(vec![run.project.clone()]),
             run: Some(run.id.clone()),
             ..Filter::default()
         };
         let (events, _) = Page::ALL.cut(self.store.events(filter, Page::ALL).await?);
-        let steps = steps::pair(&events, &run);
-        let unobserved = reading::unobserved(&run, &steps, &events);
-        let (task, answer) = (reading::task(&events), reading::answer(&events));
-        Ok(Some(RunDetail { run, task, answer, unobserved, steps, events }))
+        let mut steps = steps::pair(&events, run);
+        if run.mixed {
+            repeats::fold(&mut steps, run);
+        }
+        Ok((events, steps))
     }
 
     /// Ends as cancelled these runs of `project`, whose conversations will not be taken up again.

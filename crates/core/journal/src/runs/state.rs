@@ -1,5 +1,7 @@
 //! A run as it stood at some time, and two runs side by side.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +74,7 @@ pub struct RunCounts {
     pub run_id: String,
     /// `started`, `completed`, `failed`, `cancelled`, or blank for an unknown run.
     pub status: String,
-    /// Completed turns.
+    /// Completed turns, or if none was reported, the recorded model calls that completed.
     pub turns: usize,
     /// Started tool calls.
     pub tool_calls: usize,
@@ -164,14 +166,23 @@ fn counts(id: &str, detail: Option<RunDetail>) -> RunCounts {
         Some(RunStatus::Running | RunStatus::Idle) => "started",
         Some(status) => status.as_str(),
     };
-    let (run_id, events) = detail.map_or((id.into(), Vec::new()), |d| (d.run.id, d.events));
-    let of = |kind: &'static str| events.iter().filter(move |event| event.r#type == kind);
+    let run_id = detail.as_ref().map_or(id, |detail| &detail.run.id).into();
+    let (events, steps) = detail.map(|d| (d.events, d.steps)).unwrap_or_default();
+    let repeats: HashSet<_> = steps.iter().filter(|s| s.repeats.is_some()).map(|s| &s.id).collect();
+    let of = |kind: &'static str| {
+        let once = events.iter().filter(|event| !repeats.contains(&event.event_id));
+        once.filter(move |event| event.r#type == kind)
+    };
+    let turns = match of("turn.completed").count() {
+        0 => of("model.completed").filter(|e| e.provenance == Provenance::Observed).count(),
+        reported => reported,
+    };
     let is_mcp =
         |event: &&Event| event.fields().text("tool").is_some_and(|t| t.starts_with("mcp__"));
     RunCounts {
         run_id,
         status: status.into(),
-        turns: of("turn.completed").count(),
+        turns,
         tool_calls: of("tool.started").count(),
         mcp_requests: of("tool.started").filter(is_mcp).count(),
         knowledge_used: of("hint.used").count(),

@@ -39,6 +39,9 @@ pub struct Step {
     pub tokens: Option<Tokens>,
     /// How the journal knows of it.
     pub provenance: Provenance,
+    /// On a reported step, the recorded step that is the same call. The run counts the two once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<String>,
 }
 
 /// The tokens of one model call.
@@ -50,6 +53,8 @@ pub struct Tokens {
     pub output: Option<u64>,
     /// The part of the prompt that came from the provider's cache.
     pub cached: Option<u64>,
+    /// Prompt and reply together. A client may report this alone.
+    pub total: Option<u64>,
 }
 
 impl Step {
@@ -137,6 +142,7 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
                 duration_ms: None,
                 tokens: None,
                 provenance: event.provenance,
+                repeats: None,
             });
         }
         let index = started.unwrap_or(steps.len() - 1);
@@ -152,7 +158,8 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
         let [input, output, cached, total] =
             ["input_tokens", "output_tokens", "cached_tokens", "total_tokens"]
                 .map(|key| data.count(key));
-        step.tokens = input.or(output).or(total).map(|_| Tokens { input, output, cached });
+        let total = total.or_else(|| input?.checked_add(output?));
+        step.tokens = input.or(output).or(total).map(|_| Tokens { input, output, cached, total });
         step.status = StepStatus::Completed;
         if verb == "failed" || failed(&data) {
             let why = data.first(&["detail", "error", "error_type"]).map(json::display);

@@ -8,6 +8,7 @@ use super::steps::failed;
 use super::{Run, RunStatus, milliseconds, title};
 use crate::call::{Call, Outcome};
 use crate::conversation::{self, Conversation};
+use crate::derive::Thread;
 use crate::error::Result;
 use crate::event::{Event, Provenance, nanos, timestamp};
 use crate::list::{Filter, Position};
@@ -32,6 +33,9 @@ pub(crate) struct Tally {
     ended: bool,
     /// Starts less ends, for model and tool calls. A client may report only one of the two.
     unpaired: [i64; 2],
+    /// How many of the run's model and tool calls a client reported.
+    #[serde(skip_serializing_if = "is_zero")]
+    reported: i64,
     /// Recorded calls that have begun and not ended.
     #[serde(skip_serializing_if = "is_zero")]
     open: i64,
@@ -117,7 +121,13 @@ impl Tally {
                 decides = call.root;
             }
         }
+        let calls = |run: &Run| (run.model_calls + run.tool_calls) as i64;
+        let before = calls(&self.run);
         record.outline(|kind, at| self.count(kind, at, decides));
+        if matches!(record, Record::Event(event) if event.provenance == Provenance::Reported) {
+            self.reported += calls(&self.run) - before;
+        }
+        self.run.mixed = (1..calls(&self.run)).contains(&self.reported);
         self.heard = now;
         self.settle(now);
     }
@@ -215,6 +225,9 @@ impl Tally {
             }
             return;
         };
+        self.run.aside |= call.root && turn.thread == Some(Thread::Aside);
+        let request = call.begin.as_ref().and_then(|begin| begin.request.as_ref());
+        self.lost |= request.is_some_and(|request| request.unread);
         if let Some(reply) = call.end.as_ref().and_then(|end| end.reply.as_ref()) {
             self.add_tokens(reply.tokens());
         }

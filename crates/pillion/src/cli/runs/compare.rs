@@ -7,7 +7,7 @@ use pillion_journal::{Run, RunDetail, Step};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::show::{calls, run_tokens, status};
+use super::show::{calls, run_tokens, status, timeline};
 use crate::cli::output::{self, brief};
 
 /// The width of each run's column.
@@ -81,8 +81,9 @@ impl<'a> Comparison<'a> {
 }
 
 fn pairs(details: &[RunDetail; 2]) -> impl Iterator<Item = [Option<&Step>; 2]> {
-    let steps = details[0].steps.len().max(details[1].steps.len());
-    (0..steps).map(|place| details.each_ref().map(|detail| detail.steps.get(place)))
+    let both = details.each_ref().map(|detail| timeline(&detail.steps));
+    let steps = both[0].len().max(both[1].len());
+    (0..steps).map(move |place| both.each_ref().map(|steps| steps.get(place).copied()))
 }
 
 fn differ(place: usize, steps: [Option<&Step>; 2]) -> Option<Difference> {

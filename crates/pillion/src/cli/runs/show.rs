@@ -28,7 +28,7 @@ pub fn print_run(detail: &RunDetail, full: bool) -> io::Result<()> {
     if run.model_calls > 0 {
         output::line(format!("tokens   {}", run_tokens(run)))?;
     }
-    print_steps(run, steps, full, width)?;
+    print_steps(run, &timeline(steps), full, width)?;
     if let Some(answer) = answer {
         output::line(format!("\nanswer   {}", brief(answer, width)))?;
     }
@@ -49,6 +49,17 @@ pub fn print_run(detail: &RunDetail, full: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// The steps, without the reports that only say again what was recorded.
+pub fn timeline(steps: &[Step]) -> Vec<&Step> {
+    let statuses: HashMap<_, _> = steps.iter().map(|step| (&step.id, step.status)).collect();
+    let is_news = |step: &&Step| {
+        let recorded = step.repeats.as_ref().and_then(|id| statuses.get(id));
+        let ended = matches!(step.status, StepStatus::Completed | StepStatus::Failed);
+        recorded.is_none_or(|status| ended && *status != step.status)
+    };
+    steps.iter().filter(is_news).collect()
+}
+
 pub fn status(run: &Run) -> String {
     let took = run.duration_ms.map(|ms| format!(" after {}", duration(Some(ms))));
     format!("{}{}", run.status.as_str(), took.unwrap_or_default())
@@ -62,19 +73,19 @@ pub fn run_tokens(run: &Run) -> String {
     match (run.input_tokens, run.total_tokens) {
         (None, Some(total)) => total.to_string(),
         (None, None) if run.output_tokens.is_none() => "unknown".into(),
-        (input, _) => {
-            tokens(Tokens { input, output: run.output_tokens, cached: run.cached_tokens })
+        (input, total) => {
+            tokens(Tokens { input, output: run.output_tokens, cached: run.cached_tokens, total })
         }
     }
 }
 
-fn tokens(Tokens { input, output, cached }: Tokens) -> String {
+fn tokens(Tokens { input, output, cached, .. }: Tokens) -> String {
     let [input, output] = [input, output].map(|count| count.map_or("?".into(), |n| n.to_string()));
     let cached = cached.filter(|count| *count > 0).map(|count| format!(" ({count} cached)"));
     format!("{input} in{}, {output} out", cached.unwrap_or_default())
 }
 
-fn print_steps(run: &Run, steps: &[Step], full: bool, width: usize) -> io::Result<()> {
+fn print_steps(run: &Run, steps: &[&Step], full: bool, width: usize) -> io::Result<()> {
     let middle = if full || steps.len() <= 4 * ENDS { 0..0 } else { ENDS..steps.len() - ENDS };
     let mut depths: HashMap<&str, usize> = HashMap::new();
     let (mut left_out, mut failures) = (0, 0);
@@ -112,6 +123,7 @@ fn print_step(run: &Run, step: &Step, depth: usize, width: usize) -> io::Result<
             .map(|ms| format!("{}{}", if inferred { "≤ " } else { "" }, duration(Some(ms)))),
         step.tokens.map(tokens),
         json!(step.provenance).as_str().filter(|how| *how != "observed").map(String::from),
+        step.repeats.as_ref().map(|_| "(the agent's word on a recorded call)".into()),
     ];
     let facts: Vec<_> = facts.into_iter().flatten().collect();
     let (kind, name) = (step.kind.name(), brief(&step.name, width));

@@ -29,16 +29,19 @@ pub struct Original {
     pub body: Bytes,
     /// What the door made of `body`.
     pub json: Payload,
+    /// An error if it must not go to `url`.
+    pub allowed: Result<(), Error>,
 }
 
 async fn answer(call: Call) -> Result<Reply, Error> {
     let original = call.info().extensions.get::<Original>().cloned();
-    let Some((Original { url, mut headers, mut body, json }, api)) =
+    let Some((Original { url, mut headers, mut body, json, allowed }, api)) =
         original.zip(Api::of(call.request()))
     else {
         let target = &call.info().target;
         return Err(Error::invalid(format!("{target} can be called only through its run's URL")));
     };
+    allowed?;
     if !is_unedited(&json, call.payload()) {
         headers.remove(CONTENT_ENCODING);
         body = call.payload().clone().into_bytes();

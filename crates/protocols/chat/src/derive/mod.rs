@@ -37,11 +37,14 @@ impl derive::Deriver for Deriver {
         let results = history.results();
         let continues = results.first().is_some_and(|result| result.latest);
         let opens = !continues || call.link == pillion_bus::Link::Root;
+        let prompt = opens.then(|| history.task()).flatten();
         Request {
+            aside: prompt.as_deref().is_some_and(typed::is_chore),
+            unread: history.fields.get(crate::body::UNREAD).is_some(),
             api: api.map(Api::path),
             model: history.fields.text("model").map(Into::into),
             has_tools: history.offers_tools() || continues,
-            prompt: opens.then(|| history.task()).flatten(),
+            prompt,
             message_count: history.entries.len(),
             cuts: history.cuts(),
             results,

@@ -40,3 +40,9 @@ pub fn typed(text: &str) -> Option<String> {
     let written = WRITTEN.iter().any(|start| text.starts_with(start));
     (!text.is_empty() && !written).then(|| text.into())
 }
+
+/// Whether `prompt` is the one with which Codex or Claude Code asks for a session's title.
+pub fn is_chore(prompt: &str) -> bool {
+    prompt.starts_with("Generate a concise, single-line task title")
+        || (prompt.contains("\n</session>\n") && prompt.contains("\nWrite the title in "))
+}

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_ENCODING, UPGRADE};
 use http::{HeaderValue, Method, StatusCode};
-pub use passthrough::{Passthrough, end_to_end};
+pub use passthrough::{Guard, Passthrough, end_to_end};
 use pillion_bus::{BoxFuture, Bus, CallInfo, Kind};
 use pillion_edge::auth::Role;
 use pillion_edge::server::{Access, Request, Response, Routes};

@@ -10,9 +10,11 @@ use pillion_edge::client::{Url, network_error};
 use pillion_edge::server::{Access, Request, Response, Routes};
 use pillion_edge::{Failure, context};
 use pillion_journal::secrets;
-use pillion_wire::{Name, RunId};
+use pillion_wire::{Error, Name, RunId};
+use serde_json::json;
 
 use super::{Door, envelope, errors, parse, read, refuse_websocket, response};
+use crate::body::{RequestBody, UNREAD};
 use crate::bridge::passthrough::Original;
 use crate::call::{Api, Dialect};
 use crate::reply::{Head, is_hop_by_hop};
@@ -37,15 +39,25 @@ pub struct Passthrough {
     target: Name,
     upstream: Url,
     run: Option<RunId>,
+    guard: Guard,
     /// The credentials that have been made known secrets.
     hidden: Mutex<Vec<HeaderValue>>,
 }
+
+/// Says by a request's headers whether it may go upstream.
+pub type Guard = fn(&HeaderMap) -> Result<(), Error>;
 
 impl Passthrough {
     /// Model calls pass the hooks of `door` and go to `target`, which as a rule is served by
     /// [`bridge::passthrough`](crate::bridge::passthrough()).
     pub fn new(door: Door, target: Name, upstream: Url) -> Self {
-        Self { door, target, upstream, run: None, hidden: Mutex::default() }
+        Self { door, target, upstream, run: None, guard: |_| Ok(()), hidden: Mutex::default() }
+    }
+
+    /// Sends on only the requests that `guard` allows. A model call that it refuses is recorded.
+    #[must_use]
+    pub fn guard(self, guard: Guard) -> Self {
+        Self { guard, ..self }
     }
 
     /// Files every model call under `run`, whatever its headers say.
@@ -84,18 +96,15 @@ impl Passthrough {
         let url = join(&self.upstream, path, request.head.uri.query());
         let (method, mut headers) =
             (request.head.method.clone(), end_to_end(&request.head.headers));
+        let allowed = (self.guard)(&headers);
         let Some(api) = api_at(path).filter(|_| method == Method::POST) else {
+            allowed?;
             return relay(method, url, headers, reqwest::Body::wrap(request.body)).await;
         };
         let (coding, sent) = read(&mut request).await?;
-        let body = match parse(coding.as_ref(), sent.clone()) {
-            Ok(body) => body,
-            // It is for the provider to say what is wrong with it.
-            Err(error) => {
-                tracing::warn!("a model call is passed on unrecorded: {}", error.message);
-                return relay(method, url, headers, sent.into()).await;
-            }
-        };
+        // It is for the provider to say what is wrong with a body, so it gets that as it came.
+        let body = parse(coding.as_ref(), sent.clone())
+            .or_else(|error| RequestBody::new(json!({UNREAD: error.message}).into()))?;
         self.hide_keys(&headers);
         // The query may hold a key, so it stays out of the envelope.
         let envelope = envelope(api, None, &request, &body);
@@ -108,7 +117,7 @@ impl Passthrough {
         // An uncompressed reply can be read as it streams, whichever codings the client knows.
         headers.remove(ACCEPT_ENCODING);
         headers.remove(CONTENT_LENGTH);
-        call.extensions.insert(Original { url, headers, body: sent, json: body.json });
+        call.extensions.insert(Original { url, headers, body: sent, json: body.json, allowed });
         self.door.call(api, &self.target, call).await
     }
 

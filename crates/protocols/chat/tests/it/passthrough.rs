@@ -52,7 +52,6 @@ async fn other_routes_go_straight_through() {
         (Method::POST, "embeddings", &b"{}"[..]),
         (Method::POST, "v1/messages/count_tokens", b"{}"),
         (Method::POST, "threads/t/messages", b"{}"),
-        (Method::POST, "chat/completions", b"not JSON"),
         (Method::PUT, "files/a%2Fb", b"\xff\x00"),
         (Method::GET, "models?limit=1", b""),
         (Method::DELETE, "responses", b""),
@@ -95,4 +94,31 @@ async fn the_clients_key_becomes_a_known_secret() {
         rig.send(request.bearer_auth("of-no-known-shape").header("api-key", "ollama")).await;
     let stored = pillion_journal::secrets::scrub("ollama refused of-no-known-shape");
     assert_eq!(stored, "ollama refused <redacted:secret>");
+}
+
+#[tokio::test]
+async fn a_body_that_cannot_be_read_is_seen_and_goes_on_unchanged() {
+    let (mut rig, _served) = start(|door| door).await;
+    let body = r#"{"model":"m","temperature":NaN}"#;
+    let request = rig.request(Method::POST, "/r/secret/chat/completions").body(body);
+    let (sent, asked) = rig.send(request).await;
+    assert_eq!(&*asked.body, body.as_bytes());
+    asked.answer(200, JSON, HELLO).await;
+    assert_eq!(sent.await.unwrap().headers()["x-run-id"], "run-7");
+    assert!(rig.seen().await.call.request.payload.as_str().contains("pillion.unread"));
+}
+
+#[tokio::test]
+async fn a_guard_stops_every_route() {
+    let rig = Rig::with(json!({}), |door, upstream, routes| {
+        let door = Passthrough::new(door, "own".parse().unwrap(), parse_url(&upstream).unwrap());
+        door.guard(|_| Err(pillion_wire::Error::invalid("wrong key"))).mount(routes, "/r/secret");
+    });
+    let rig = rig.await;
+    let _served = passthrough(&rig.bus, "own").await.unwrap();
+    for path in ["/r/secret/responses", "/r/secret/embeddings"] {
+        let response = rig.request(Method::POST, path).body("{}").send().await.unwrap();
+        assert_eq!(response.status(), 400);
+        assert!(response.text().await.unwrap().contains("wrong key"));
+    }
 }

@@ -3,6 +3,7 @@
 mod content;
 mod linking;
 mod replies;
+mod runs;
 mod tools;
 
 use std::sync::Arc;
