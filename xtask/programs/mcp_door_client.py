@@ -1,4 +1,4 @@
-"""Uses the door with the official client. The arguments are its URL, a mode and a scratch folder."""
+"""Uses the door with the official client. It takes a URL, a mode and a scratch folder."""
 
 import asyncio
 import json
