@@ -111,7 +111,7 @@ async fn a_body_that_cannot_be_read_is_seen_and_goes_on_unchanged() {
 #[tokio::test]
 async fn a_guard_stops_every_route() {
     let rig = Rig::with(json!({}), |door, upstream, routes| {
-        let door = Passthrough::new(door, "own".parse().unwrap(), parse_url(&upstream).unwrap());
+        let door = Passthrough::new(door, "own".parse().unwrap(), parse_url(upstream).unwrap());
         door.guard(|_| Err(pillion_wire::Error::invalid("wrong key"))).mount(routes, "/r/secret");
     });
     let rig = rig.await;
