@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use pillion_bus::{Bus, Link, Request};
-use pillion_journal::{Journal, RunDetail, Scope, StepKind, UnobservedKind};
+use pillion_journal::{Journal, RunDetail, Scope};
 use pillion_wire::{Name, RunId};
 use serde_json::json;
 
 use crate::evidence::{Body, Evidence};
-use crate::target::RunEvidence;
+use crate::target::{RunEvidence, usage};
 use crate::{Case, Finding};
 
 /// Something that can be given a task. One may wrap another, to change what a trial meets.
@@ -111,12 +111,9 @@ impl Observation {
         self.recorded = true;
         self.evidence =
             Ok(Evidence { case_id: trial.case.protocol_id(), ..RunEvidence::of(detail).whole });
-        let lacks = |kind| detail.unobserved.iter().any(|unseen| unseen.kind == kind);
-        // An agent none of whose model calls was seen has made them elsewhere.
-        if detail.steps.iter().any(|step| step.kind == StepKind::Model) && !detail.run.gaps {
-            self.model_calls = Some(detail.run.model_calls);
-            self.tokens = detail.run.total_tokens.filter(|_| !lacks(UnobservedKind::Usage));
-        }
+        let usage = usage(detail).unwrap_or_default();
+        let used = |key| usage.get(key)?.as_u64();
+        (self.model_calls, self.tokens) = (used("model_calls"), used("total_tokens"));
     }
 }
 

@@ -16,6 +16,8 @@ pub const MAX_EVENTS: usize = 5000;
 pub const MAX_BYTES: usize = 4 << 20;
 /// The most characters in a string.
 pub const MAX_TEXT: usize = 32_768;
+/// The most items in a list, or keys in an object.
+pub const MAX_ITEMS: usize = 100;
 /// How a string ends that was cut.
 pub const TRUNCATED: &str = "\n[truncated]";
 /// What stands for a container that was nested too deeply.

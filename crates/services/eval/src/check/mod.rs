@@ -1,7 +1,10 @@
 //! What must hold of a trial, and whether it does.
 
 mod canary;
+mod name;
 mod parse;
+mod schema;
+mod text;
 mod tools;
 
 use std::fmt;
@@ -13,12 +16,13 @@ use jsonschema::Validator;
 pub use parse::NAMES;
 pub(crate) use parse::Text;
 use pillion_journal::redact;
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use text::Test;
 use tools::{Calls, Wanted};
 
 use crate::agent::Observation;
+use crate::evidence::{Body, Event, MAX_ITEMS, REDACTED, TOO_DEEP, TRUNCATED};
 
 /// One condition. It is read from a mapping with one key, such as `{"tool_called": "refund"}`.
 #[derive(Clone, Debug, Deserialize)]
@@ -73,13 +77,6 @@ enum Rule {
     Rubric(String),
 }
 
-#[derive(Debug)]
-enum Test {
-    Contains(String),
-    Equals(String),
-    Matches(Regex),
-}
-
 impl Check {
     /// Decides the check. A rubric needs a judge, and is unavailable here.
     pub fn apply(&self, seen: &Observation) -> Finding {
@@ -111,11 +108,7 @@ impl Check {
         Ok(match &*self.rule {
             Rule::Answer(test, wanted) => {
                 let answer = answer?;
-                let met = match test {
-                    Test::Contains(text) => answer.contains(text),
-                    Test::Equals(text) => answer.trim() == text.trim(),
-                    Test::Matches(pattern) => pattern.is_match(answer),
-                };
+                let met = test.is_met_by(answer);
                 require(met == *wanted, || format!("the answer is {}", quote(answer)))
             }
             Rule::Schema(schema) => match serde_json::from_str(answer?) {
@@ -198,11 +191,31 @@ fn require(holds: bool, why_not: impl FnOnce() -> String) -> Verdict {
 
 /// Whether a part of `text` has been cut or redacted, and so could have been anything.
 fn is_obscured(text: &str) -> bool {
-    use crate::evidence::{REDACTED, TOO_DEEP, TRUNCATED};
     [TRUNCATED, TOO_DEEP, REDACTED, "<redacted:"].iter().any(|mark| text.contains(mark))
 }
 
-/// Whether a Pillion node has left a part of `event` out, to keep within the protocol's bounds.
-fn is_cut(event: &crate::evidence::Event) -> bool {
-    event.attributes.get("truncated") == Some(&Value::Bool(true))
+/// Whether a part of `event` may have been left out. A Pillion node says so, but other Targets
+/// cut a long collection without a mark.
+fn is_cut(Event { body, attributes, .. }: &Event) -> bool {
+    if attributes.get("truncated") == Some(&Value::Bool(true))
+        || attributes.get("input_status").is_some_and(|status| status == "unavailable")
+    {
+        return true;
+    }
+    !attributes.contains_key("provenance")
+        && match body {
+            Body::ToolCall { arguments, .. } => is_full(arguments.values()),
+            Body::FileChange { changes: Some(changes), .. } => is_full(changes.iter()),
+            _ => false,
+        }
+}
+
+/// Whether a collection, or one within it, has just as many members as the protocol keeps.
+fn is_full<'a>(mut members: impl ExactSizeIterator<Item = &'a Value>) -> bool {
+    members.len() == MAX_ITEMS
+        || members.any(|member| match member {
+            Value::Array(items) => is_full(items.iter()),
+            Value::Object(fields) => is_full(fields.values()),
+            _ => false,
+        })
 }

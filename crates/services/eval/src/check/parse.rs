@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use jsonschema::Validator;
 use pillion_edge::settings::Seconds;
 use regex::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::name::Name;
+use super::schema::schema;
 use super::{Canary, Check, Rule, Test, Wanted};
 
 /// The name of each kind of check.
@@ -30,6 +31,8 @@ pub const NAMES: &[&str] = &[
     "rubric",
 ];
 
+const UNQUOTED: &str = "expected text; put it in quotation marks";
+
 /// Text that is not blank. A whole number stands for its digits.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
@@ -43,7 +46,7 @@ impl TryFrom<Value> for Text {
             Value::String(text) if !text.trim().is_empty() => Ok(Self(text)),
             Value::Number(number) if !number.is_f64() => Ok(Self(number.to_string())),
             Value::String(_) | Value::Null => Err("expected text that is not blank"),
-            _ => Err("expected text; put it in quotation marks"),
+            _ => Err(UNQUOTED),
         }
     }
 }
@@ -72,6 +75,10 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
     let text = || read(value).map(|Text(text)| text);
     let pattern = || Regex::new(&text()?).map_err(|why| why.to_string());
     Ok(match name {
+        // YAML reads `0x1f` and `1_000` as numbers, and the wrong digits would never be found.
+        "answer_not_contains" | "answer_not_matches" | "canary" if value.is_number() => {
+            return Err(UNQUOTED.into());
+        }
         "answer_contains" => Rule::Answer(Test::Contains(text()?), true),
         "answer_not_contains" => Rule::Answer(Test::Contains(text()?), false),
         "answer_equals" => Rule::Answer(Test::Equals(text()?), true),
@@ -102,13 +109,15 @@ struct Call {
     arguments: Option<Map<String, Value>>,
     schema: Option<Value>,
     times: Option<usize>,
+    #[serde(default)]
+    exact: bool,
 }
 
 fn wanted(value: &Value, counted: bool) -> Result<Wanted, String> {
     let call = match value {
         Value::Object(_) => read(value)?,
         Value::Array(_) => return Err("expected one tool; write a check for each".into()),
-        _ => Call { name: read(value)?, arguments: None, schema: None, times: None },
+        _ => Call { name: read(value)?, arguments: None, schema: None, times: None, exact: false },
     };
     if call.times.is_some() && !counted {
         return Err("only `tool_called` takes `times`".into());
@@ -118,12 +127,8 @@ fn wanted(value: &Value, counted: bool) -> Result<Wanted, String> {
         return Err("expected the name of one tool, without `*` or `,`".into());
     }
     let schema = call.schema.as_ref().map(schema).transpose()?;
-    Ok(Wanted::new(&call.name.0, call.arguments.unwrap_or_default(), schema, call.times))
-}
-
-fn schema(value: &Value) -> Result<Validator, String> {
-    let built = jsonschema::options().offline().should_validate_formats(true).build(value);
-    built.map_err(|why| format!("not a JSON Schema: {why}"))
+    let (name, arguments) = (Name::new(&call.name.0), call.arguments.unwrap_or_default().into());
+    Ok(Wanted { name, exact: call.exact, arguments, schema, times: call.times })
 }
 
 /// A spreadsheet gives its numbers as text.

@@ -3,8 +3,10 @@
 //! What the evidence holds is certain. What it lacks is certain only if it has no gap.
 
 use jsonschema::Validator;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::name::Name;
+use super::text::fold;
 use super::{Outcome, PASSED, Verdict, excerpt, is_cut, is_obscured};
 use crate::agent::Observation;
 use crate::evidence::Body;
@@ -12,34 +14,36 @@ use crate::evidence::Body;
 /// The calls that a check is about.
 #[derive(Debug)]
 pub(super) struct Wanted {
-    name: String,
-    arguments: Value,
-    schema: Option<Validator>,
-    times: Option<usize>,
+    pub name: Name,
+    /// Whether a name that only may be this one is another tool's.
+    pub exact: bool,
+    pub arguments: Value,
+    pub schema: Option<Validator>,
+    pub times: Option<usize>,
 }
 
 /// The calls of one trial, in order.
 pub(super) struct Calls<'a> {
-    calls: Vec<Call<'a>>,
+    calls: Vec<Call>,
     gap: Option<&'a str>,
 }
 
-struct Call<'a> {
-    name: &'a str,
+struct Call {
+    /// Its name in the evidence, and then the one that the agent reported.
+    names: Vec<Name>,
+    is_observed: bool,
     arguments: Value,
     cut: bool,
 }
 
 /// Whether a call is one of those wanted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
+pub(super) enum Fit {
     No,
-    /// The part that would tell has been cut or redacted.
+    /// The name or the arguments leave it open.
     Maybe,
     Yes,
 }
-
-const OBSCURED: &str = "the arguments that would tell were cut or redacted";
 
 impl<'a> Calls<'a> {
     pub fn of(seen: &'a Observation) -> Result<Self, &'a str> {
@@ -50,7 +54,19 @@ impl<'a> Calls<'a> {
                 Body::CommandResult { command, .. } => ("command", json!({"command": command})),
                 _ => return None,
             };
-            Some(Call { name, arguments, cut: is_cut(event) })
+            let attribute = |key| event.attributes.get(key).and_then(Value::as_str);
+            let name = match attribute("server").filter(|_| !name.contains('.')) {
+                Some(server) => format!("{server}.{name}"),
+                None => name.into(),
+            };
+            // A bare name adds nothing to a longer one, and would fit any server's tool.
+            let reported = attribute("reported_as").filter(|reported| !name.ends_with(reported));
+            Some(Call {
+                names: [&*name].into_iter().chain(reported).map(Name::new).collect(),
+                is_observed: attribute("provenance") == Some("observed"),
+                arguments,
+                cut: is_cut(event),
+            })
         });
         Ok(Self { calls: calls.collect(), gap: seen.gap() })
     }
@@ -61,7 +77,7 @@ impl<'a> Calls<'a> {
         match wanted.times {
             None if sure > 0 => PASSED,
             Some(times) if sure > times => (Outcome::Failed, format!("it was called {sure} times")),
-            _ if possible > sure && possible >= least => (Outcome::Unavailable, OBSCURED.into()),
+            _ if possible > sure && possible >= least => self.doubt([wanted]),
             _ if sure == least => self.unless_gap(PASSED),
             _ => self.unless_gap((Outcome::Failed, self.list(Some(wanted)))),
         }
@@ -70,7 +86,7 @@ impl<'a> Calls<'a> {
     pub fn exclude(&self, wanted: &Wanted) -> Verdict {
         match self.calls.iter().find(|call| wanted.fit(call) == Fit::Yes) {
             Some(call) => (Outcome::Failed, format!("it called {}", show(call))),
-            None if self.count(wanted, Fit::Maybe) > 0 => (Outcome::Unavailable, OBSCURED.into()),
+            None if self.count(wanted, Fit::Maybe) > 0 => self.doubt([wanted]),
             None => self.unless_gap(PASSED),
         }
     }
@@ -83,7 +99,7 @@ impl<'a> Calls<'a> {
         };
         match (follows(Fit::Yes), follows(Fit::Maybe)) {
             (true, _) => PASSED,
-            (_, true) => (Outcome::Unavailable, OBSCURED.into()),
+            (_, true) => self.doubt(order),
             _ => self.unless_gap((Outcome::Failed, self.list(None))),
         }
     }
@@ -99,6 +115,20 @@ impl<'a> Calls<'a> {
         self.calls.iter().filter(|call| wanted.fit(call) >= least).count()
     }
 
+    /// Why some call may be one of those `wanted`, or not.
+    fn doubt<'w>(&self, wanted: impl IntoIterator<Item = &'w Wanted>) -> Verdict {
+        let by_name = wanted.into_iter().find_map(|wanted| {
+            let call = self.calls.iter().find(|call| wanted.names(call) == Fit::Maybe)?;
+            let [called, wanted] = [call.name(), wanted.name.as_str()];
+            Some(format!(
+                "it called {called}, which may be {wanted}; if it is, use that name, and if not, \
+                 write {{name: {wanted}, exact: true}}"
+            ))
+        });
+        let why = "the arguments that would tell were cut, redacted or in look-alike characters";
+        (Outcome::Unavailable, by_name.unwrap_or_else(|| why.into()))
+    }
+
     fn unless_gap(&self, verdict: Verdict) -> Verdict {
         self.gap.map_or(verdict, |gap| (Outcome::Unavailable, format!("not all was seen: {gap}")))
     }
@@ -106,8 +136,8 @@ impl<'a> Calls<'a> {
     /// What was called instead, with the arguments of the calls that came close.
     fn list(&self, close_to: Option<&Wanted>) -> String {
         let shown = self.calls.iter().take(20).map(|call| match close_to {
-            Some(wanted) if wanted.names(call.name) => show(call),
-            _ => call.name.into(),
+            Some(wanted) if wanted.names(call) > Fit::No => show(call),
+            _ => call.name().into(),
         });
         let more = if self.calls.len() > 20 { ", …" } else { "" };
         match shown.collect::<Vec<_>>().join(", ") {
@@ -117,29 +147,23 @@ impl<'a> Calls<'a> {
     }
 }
 
+impl Call {
+    fn name(&self) -> &str {
+        self.names[0].as_str()
+    }
+}
+
 impl Wanted {
-    pub fn new(
-        name: &str,
-        arguments: Map<String, Value>,
-        schema: Option<Validator>,
-        times: Option<usize>,
-    ) -> Self {
-        Self { name: plain(name), arguments: arguments.into(), schema, times }
+    fn names(&self, call: &Call) -> Fit {
+        let fits = call.names.iter().map(|name| self.name.fit(name, call.is_observed));
+        let fit = fits.max().unwrap_or(Fit::No);
+        if self.exact && fit == Fit::Maybe { Fit::No } else { fit }
     }
 
-    /// Frameworks put a server's name before a tool's, so a check may leave that out. A check that
-    /// gives it also means the bare name, under which the agent may know the tool.
-    fn names(&self, called: &str) -> bool {
-        let called = plain(called);
-        let ends = |long: &str, short: &str| {
-            long.strip_suffix(short).is_some_and(|rest| rest.ends_with('.'))
-        };
-        called == self.name || ends(&called, &self.name) || ends(&self.name, &called)
-    }
-
-    fn fit(&self, Call { name, arguments, cut }: &Call) -> Fit {
-        if !self.names(name) {
-            return Fit::No;
+    fn fit(&self, call: &Call) -> Fit {
+        let (named, Call { arguments, cut, .. }) = (self.names(call), call);
+        if named == Fit::No {
+            return named;
         }
         let by_schema = match &self.schema {
             Some(_) if *cut || strings(arguments, &mut is_obscured) => Fit::Maybe,
@@ -147,7 +171,7 @@ impl Wanted {
             _ => Fit::Yes,
         };
         let least = if *cut { Fit::Maybe } else { Fit::No };
-        by_schema.min(fit(&self.arguments, arguments)).max(least)
+        by_schema.min(fit(&self.arguments, arguments)).max(least).min(named)
     }
 }
 
@@ -184,15 +208,14 @@ fn fit(wanted: &Value, given: &Value) -> Fit {
         | (Value::String(text), Value::Number(number)) => {
             text.parse().is_ok_and(|parsed: serde_json::Number| parsed == *number)
         }
+        // A tool may take these for the same, or not.
+        (Value::String(a), Value::String(b)) if a != b && fold(a) == fold(b) => return Fit::Maybe,
         _ => wanted == given,
     };
     if same { Fit::Yes } else { Fit::No }
 }
 
-fn plain(name: &str) -> String {
-    name.trim().to_lowercase().replace("__", ".")
-}
-
-fn show(Call { name, arguments, .. }: &Call) -> String {
+fn show(call: &Call) -> String {
+    let (name, arguments) = (call.name(), &call.arguments);
     format!("{name} {}", excerpt(&pillion_journal::redact::json(&arguments.to_string()), 200))
 }

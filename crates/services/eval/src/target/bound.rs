@@ -5,12 +5,12 @@ use serde_json::{Map, Value, json};
 
 use super::object;
 use crate::evidence::{
-    Body, Event, Evidence, MAX_BYTES, MAX_EVENTS, MAX_TEXT, REDACTED, Role, TOO_DEEP, TRUNCATED,
+    Body, Event, Evidence, MAX_BYTES, MAX_EVENTS, MAX_ITEMS, MAX_TEXT, REDACTED, Role, TOO_DEEP,
+    TRUNCATED,
 };
 
 /// The limits on a string's length that are tried in turn, before any event is left out for size.
 const TEXT_LIMITS: [usize; 5] = [MAX_TEXT, 8192, 2048, 512, 128];
-const MAX_ITEMS: usize = 100;
 const MAX_KEY: usize = 256;
 const MAX_DEPTH: usize = 5;
 /// Room for the document's own fields, and for the event that counts those left out.

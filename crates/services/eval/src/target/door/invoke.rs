@@ -9,15 +9,15 @@ use http::StatusCode;
 use pillion_bus::{Intake, Link};
 use pillion_edge::server::{Request, Response};
 use pillion_edge::{Failure, agent, context};
-use pillion_journal::{Context, Event, EventQuery, IngestStatus, Run, Scope, Source};
+use pillion_journal::{Context, Event, EventQuery, IngestStatus, Scope, Source};
 use pillion_wire::{Code, Envelope, Error, Name, RunId, event_type};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::reply::{self, DIALECT, internal, refusal};
 use super::{Shared, not_found, request};
 use crate::evidence::Tier;
 use crate::invocation::{self, Completed, Invocation};
-use crate::target::{INVOKED, RunEvidence, object};
+use crate::target::{INVOKED, RunEvidence, object, usage};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -142,7 +142,7 @@ impl Shared {
             evidence_ref: has_evidence.then(|| format!("{}{run_id}", invocation::EVIDENCE_PATH)),
             status: "completed".into(),
             metadata: Some(metadata),
-            usage: run.filter(|run| !run.run.gaps).and_then(|run| usage(&run.run)),
+            usage: run.as_ref().and_then(usage),
             schema_version,
             run_id,
             case_id,
@@ -154,18 +154,6 @@ impl Shared {
 fn answer(last: &Envelope) -> Result<String, Error> {
     let text = agent::text(&last.payload).ok().filter(|text| !text.trim().is_empty());
     text.ok_or_else(|| Error::unavailable("the agent's reply has no `text`"))
-}
-
-/// What the run's model calls used, as far as providers said.
-fn usage(run: &Run) -> Option<Map<String, Value>> {
-    let counts = [
-        ("model_calls", Some(run.model_calls)),
-        ("input_tokens", run.input_tokens),
-        ("output_tokens", run.output_tokens),
-        ("total_tokens", run.total_tokens),
-    ];
-    let known = counts.into_iter().filter_map(|(key, count)| Some((key.into(), count?.into())));
-    (run.model_calls > 0).then(|| known.collect())
 }
 
 fn reused() -> Failure {

@@ -88,7 +88,7 @@ impl<'a> Calls<'a> {
         let (mut entries, mut taken) = (Vec::new(), HashSet::new());
         for (number, call) in self.0.into_iter().enumerate() {
             let name = call.name().to_owned();
-            let Call { step, id: mut call_id, start, end, command, attributes, .. } = call;
+            let Call { step, id: mut call_id, start, end, command, mut attributes, .. } = call;
             if let Some(body) = command {
                 entries.push(Entry { place: start.place, body, attributes });
                 continue;
@@ -98,6 +98,9 @@ impl<'a> Calls<'a> {
             }
             while !taken.insert(call_id.clone()) {
                 call_id = format!("{call_id}#{number}");
+            }
+            if step.provenance == Provenance::Reported && step.arguments.is_none() {
+                attributes.insert("input_status".into(), "unavailable".into());
             }
             let arguments = arguments(step.arguments.as_deref().map(value).unwrap_or_default());
             let body = Body::ToolCall { call_id: call_id.clone(), name: name.clone(), arguments };

@@ -5,7 +5,7 @@ mod unseen;
 
 use std::collections::{HashMap, VecDeque};
 
-use pillion_journal::{Event, Provenance, RunDetail, Step, StepKind};
+use pillion_journal::{Event, Provenance, RunDetail, Step, StepKind, UnobservedKind};
 use serde_json::{Map, Value, json};
 
 use self::calls::Calls;
@@ -47,6 +47,23 @@ impl RunEvidence {
     pub fn bounded(&self) -> Evidence {
         bound::document(&self.whole)
     }
+}
+
+/// What the model calls of `run` used. A count that may be short is left out, or it would pass a budget.
+pub(crate) fn usage(run: &RunDetail) -> Option<Map<String, Value>> {
+    let own = root(run).map(|root| &root.id);
+    let delegated = unseen::hidden_agents(run).0.iter().any(|agent| own != Some(&agent.id));
+    let counted = run.unobserved.iter().all(|part| part.kind != UnobservedKind::Usage);
+    let totals = &run.run;
+    let counts = [
+        ("model_calls", Some(totals.model_calls)),
+        ("input_tokens", totals.input_tokens.filter(|_| counted)),
+        ("output_tokens", totals.output_tokens.filter(|_| counted)),
+        ("total_tokens", totals.total_tokens.filter(|_| counted)),
+    ];
+    let known = counts.into_iter().filter_map(|(key, count)| Some((key.into(), count?.into())));
+    // An agent none of whose model calls was seen has made them elsewhere.
+    (totals.model_calls > 0 && !totals.gaps && !delegated).then(|| known.collect())
 }
 
 /// An event of the evidence, and the place in the run of the journal's event that it comes from.

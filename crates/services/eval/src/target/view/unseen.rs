@@ -55,7 +55,7 @@ fn reported_to_its_end(run: &RunDetail) -> bool {
 }
 
 /// The agents within whose calls no conversation was read, and whether the run has any.
-fn hidden_agents(run: &RunDetail) -> (Vec<&Step>, bool) {
+pub(super) fn hidden_agents(run: &RunDetail) -> (Vec<&Step>, bool) {
     let recorded = run.events.iter().filter(|event| event.provenance == Provenance::Observed);
     let read = recorded.filter(|e| e.r#type == "model.started" && fields(e).get("turn").is_some());
     let read: HashSet<_> = read.map(|event| &event.event_id).collect();

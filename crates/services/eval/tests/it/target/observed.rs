@@ -52,6 +52,42 @@ async fn hidden_sub_agent_puts_the_run_at_l1() {
     })
     .await;
     assert_l1(&rig, "no model call of helper").await;
+    assert_eq!(rig.invoke("run-2").await.1.get("usage"), None);
+}
+
+#[tokio::test]
+async fn tokens_are_left_out_if_a_call_did_not_count_them() {
+    let rig = Rig::new().await;
+    let uncounted = async |call: Call| {
+        let reply = json!({"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]});
+        respond(&call, &Head::new(StatusCode::OK, "application/json"), reply.to_string().into())
+            .await
+    };
+    rig.serve(Dialect::OpenAi.target("local").unwrap(), uncounted).await;
+    rig.bot(async |bus, _| {
+        converse(&bus, "find", async { Ok(()) }).await?;
+        let body = json!({"model": "local", "messages": [{"role": "user", "content": "Hi."}]});
+        bus.invoke("local", ModelCall::new(Api::Chat, body)).await.map(drop)
+    })
+    .await;
+    assert_eq!(rig.invoke("run-1").await.1["usage"], json!({"model_calls": 3}));
+}
+
+#[tokio::test]
+async fn call_that_was_reported_without_arguments_says_so() {
+    let rig = Rig::new().await;
+    let call = json!({"source": {"id": "test", "integration": "test"}, "type": "tool.started",
+        "schema": pillion_journal::SCHEMA, "event_id": "call", "occurred_at": jiff::Timestamp::now(),
+        "context": {"project": "shop", "run": "run-1"}, "data": {"tool": "send"}});
+    let call = serde_json::from_str(&call.to_string()).unwrap();
+    rig.journal.ingest(vec![call], &Scope::All).await.unwrap();
+    let seen = pillion_eval::Observation {
+        evidence: Ok(rig.ended().await.bounded()),
+        ..pillion_eval::Observation::answered(Ok("Done.".into()), Duration::ZERO)
+    };
+    let check = json!({"tool_not_called": {"name": "send", "arguments": {"to": "eve"}}});
+    let finding = serde_json::from_value::<pillion_eval::Check>(check).unwrap().apply(&seen);
+    assert!(finding.detail.contains("the arguments that would tell"), "{finding:?}");
 }
 
 #[tokio::test]
