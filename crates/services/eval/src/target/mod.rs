@@ -21,6 +21,9 @@ use serde_json::{Map, Value};
 /// The type of the event that spends a run id, and binds it to its case.
 const INVOKED: &str = "target.invoked";
 
+/// The `lifecycle` event that stands for a command of Codex until its result is known.
+const COMMAND_STARTED: &str = "command.started";
+
 fn fields(event: &Event) -> Fields<'_> {
     Fields::of(event.data.as_deref())
 }

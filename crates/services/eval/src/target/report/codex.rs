@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::item::{Item, Repeats, text};
 use crate::evidence::{Body, Role};
-use crate::target::{arguments, object};
+use crate::target::{COMMAND_STARTED, arguments, object};
 
 pub(super) fn project(notification: &Value) -> Result<Vec<Item>, String> {
     let params = &notification["params"];
@@ -27,6 +27,11 @@ pub(super) fn project(notification: &Value) -> Result<Vec<Item>, String> {
             text(&params["delta"]).map(|delta| Body::MessageDelta { role: Role::Assistant, delta }),
             object([("item_id", params["itemId"].clone())]),
         ),
+        "item/started" if params["item"]["type"] == "commandExecution" => {
+            let [id, command] = ["id", "command"].map(|key| params["item"][key].clone());
+            let started = Body::Lifecycle { name: COMMAND_STARTED.into(), status: None };
+            (Some(started), object([("item_id", id), ("command", command)]))
+        }
         "item/started" => return Ok(tool(&params["item"], false)),
         "item/completed" => match finished(&params["item"]) {
             None => return Ok(tool(&params["item"], true)),

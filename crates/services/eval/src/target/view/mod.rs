@@ -3,13 +3,13 @@
 mod calls;
 mod unseen;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use pillion_journal::{Event, Provenance, RunDetail, Step, StepKind, UnobservedKind};
 use serde_json::{Map, Value, json};
 
 use self::calls::Calls;
-use super::{INVOKED, bound, fields, object, report};
+use super::{COMMAND_STARTED, INVOKED, bound, fields, object, report};
 use crate::evidence::{Body, Channel, Evidence, Role, Tier};
 
 /// What is known of a run's messages and tool calls, and what is not.
@@ -32,6 +32,7 @@ impl RunEvidence {
         let calls = Calls::of(run, &mut story.anchors);
         let unseen = unseen::reasons(run, &calls);
         story.entries.extend(calls.entries());
+        story.settle_commands();
         let mut whole = story.finish();
         unseen.iter().for_each(|why| bound::mark_gap(&mut whole, why, Map::new()));
         Self { whole, unseen }
@@ -143,6 +144,27 @@ impl Story<'_> {
                 Some(anchor) => drop(self.anchors.insert(place, anchor)),
                 None => self.add(place, body, attributes),
             }
+        }
+    }
+
+    /// A command is told by its result. One that was interrupted or left running still ran.
+    fn settle_commands(&mut self) {
+        let is_start = |entry: &Entry| {
+            matches!(&entry.body, Body::Lifecycle { name, .. } if name == COMMAND_STARTED)
+                && entry.attributes.contains_key("item_id")
+        };
+        let id = |entry: &Entry| entry.attributes.get("item_id").map(Value::to_string);
+        let ended = self.entries.iter().filter(|entry| !is_start(entry));
+        let ended: HashSet<_> = ended.map(id).collect();
+        self.entries.retain(|entry| !is_start(entry) || !ended.contains(&id(entry)));
+        for entry in self.entries.iter_mut().filter(|entry| is_start(entry)) {
+            let command = entry.attributes.shift_remove("command").unwrap_or_default();
+            entry.body = Body::CommandResult {
+                command: command.as_str().filter(|it| !it.is_empty()).unwrap_or("unknown").into(),
+                exit_code: -1,
+                output: String::new(),
+                status: Some("inProgress".into()),
+            };
         }
     }
 
