@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use pillion_wire::Text;
 
 use crate::error::Result;
 use crate::event::nanos;
@@ -37,6 +38,19 @@ pub struct Job {
 impl Job {
     /// How long a job stays with a worker that neither finishes nor renews it.
     pub const LEASE: Duration = Duration::from_secs(15);
+}
+
+/// Among a request's extensions, marks a call that has a model read a run. The call holds that run's
+/// text, so it is recorded in that run's project.
+#[derive(Clone, Debug)]
+pub struct Extraction {
+    /// The project of the run that is read.
+    pub project: Text,
+}
+
+impl Extraction {
+    /// How the id of such a call's own run begins. Those runs are asides.
+    pub const RUN_PREFIX: &str = "run-extract-";
 }
 
 impl Journal {

@@ -31,7 +31,7 @@ pub use error::Error;
 use error::Result;
 pub use event::{Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, Source};
 pub use ingest::{Batch, IngestResult, IngestStatus, Ingested};
-pub use jobs::{Job, Line};
+pub use jobs::{Extraction, Job, Line};
 pub use json::Json;
 pub use list::{EventPage, EventQuery};
 use recorder::Queue;

@@ -17,10 +17,10 @@ use tokio::sync::{mpsc, oneshot};
 use self::derived::Derived;
 use self::frames::Frames;
 use self::seen::{Gathered, Seen, Sighting};
-use crate::Journal;
 use crate::derive::Deriver;
 use crate::error::{Error, Result};
 use crate::store::Store;
+use crate::{Extraction, Journal};
 
 /// The observer to give to the bus as its recorder.
 pub struct Recorder {
@@ -58,7 +58,8 @@ impl Observer for Recorder {
             || Gathered::Frames(Frames::default()),
             |reading| Gathered::Read(reading, 0),
         );
-        let call = Seen { info: call.clone(), project: self.project.clone(), derived };
+        let project = call.extensions.get::<Extraction>().map_or(&self.project, |of| &of.project);
+        let call = Seen { info: call.clone(), project: project.clone(), derived };
         let mut state = self.queue.state.lock();
         state.calls += 1;
         let number = state.calls;

@@ -22,9 +22,6 @@ use crate::list::{Filter, Page, given};
 use crate::record::{Entry, Record};
 use crate::{Context, Event, Journal, Provenance, Scope, Source};
 
-/// How far back `last` looks for a run that is no aside.
-const MOST_ASIDES: usize = 16;
-
 /// The summary of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -74,7 +71,8 @@ pub struct Run {
     /// Whether it has both recorded and reported calls. One that is both is counted once.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mixed: bool,
-    /// Whether it is a request that an agent made on its own account, such as for a title.
+    /// Whether it is a request that an agent made on its own account, such as for a title, or one
+    /// that had a model read another run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub aside: bool,
     /// `observed` if calls that crossed Pillion decide its status.
@@ -190,9 +188,7 @@ impl Journal {
         let projects = scope.narrow(project.filter(|name| !name.is_empty()))?;
         self.settle().await;
         let found = if id == "last" {
-            let filter = RunFilter { projects, status: None, target: None };
-            let newest = self.store.runs(filter, Page { after: None, fetch: MOST_ASIDES }).await?;
-            newest.into_iter().map(|(_, run)| run).min_by_key(|run| run.aside)
+            self.last_run(projects).await?
         } else {
             let named = self.store.runs_named(id.into()).await?.into_iter();
             named
@@ -241,6 +237,18 @@ impl Journal {
             self.store.append(runs.iter().map(ended).collect()).await?;
         }
         Ok(())
+    }
+
+    /// The newest run that is no aside, or else the newest. A backlog of extractions makes many.
+    async fn last_run(&self, projects: Option<Vec<String>>) -> Result<Option<Run>> {
+        let (mut after, mut newest) = (None, None);
+        loop {
+            let filter = RunFilter { projects: projects.clone(), status: None, target: None };
+            match self.store.runs(filter, Page { after, fetch: 1 }).await?.pop() {
+                Some((at, run)) if run.aside => (after, newest) = (Some(at), newest.or(Some(run))),
+                found => return Ok(found.map(|(_, run)| run).or(newest)),
+            }
+        }
     }
 
     /// Ends the runs that have gone silent. A store that cannot be written can still be read.

@@ -62,7 +62,9 @@ pub(crate) struct Tally {
 impl Tally {
     pub fn new(project: &str, id: &str) -> Self {
         let started_at = timestamp(i64::MAX);
-        let run = Run { project: project.into(), id: id.into(), started_at, ..Run::default() };
+        let aside = id.starts_with(crate::Extraction::RUN_PREFIX);
+        let run =
+            Run { project: project.into(), id: id.into(), started_at, aside, ..Run::default() };
         Self { run, last: i64::MIN, ..Self::default() }
     }
 

@@ -12,6 +12,7 @@
 mod prompt;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use pillion_bus::{Bus, Frames, Kind, Request};
 use pillion_wire::{Error, RunId, alias};
@@ -26,20 +27,28 @@ use crate::reply::{Head, Piece};
 pub struct Model {
     bus: Bus,
     target: String,
-    run: Option<RunId>,
+    prepare: Option<Arc<Prepare>>,
 }
+
+type Prepare = dyn Fn(Request) -> Request + Send + Sync;
 
 impl Model {
     /// The model served as `target`. One that declares no dialect, or that another node serves, is
     /// asked for a chat completion.
     pub fn new(bus: &Bus, target: &str) -> Self {
-        Self { bus: bus.clone(), target: target.into(), run: None }
+        Self { bus: bus.clone(), target: target.into(), prepare: None }
     }
 
     /// Files the calls under `run`.
     #[must_use]
     pub fn in_run(self, run: RunId) -> Self {
-        Self { run: Some(run), ..self }
+        self.preparing(move |call| call.run(run.clone()))
+    }
+
+    /// Passes each request through `prepare`, in place of [`Self::in_run`].
+    #[must_use]
+    pub fn preparing(self, prepare: impl Fn(Request) -> Request + Send + Sync + 'static) -> Self {
+        Self { prepare: Some(Arc::new(prepare)), ..self }
     }
 
     /// Asks for a reply in one piece. A provider's error is an `Err`, with its `cause.status`.
@@ -61,8 +70,8 @@ impl Model {
         let api = dialect.usual_api();
         let mut call =
             Request::from(ModelCall::new(api, prompt.to_body(dialect, &self.target, stream)));
-        if let Some(run) = &self.run {
-            call = call.run(run.clone());
+        if let Some(prepare) = &self.prepare {
+            call = prepare(call);
         }
         let names =
             prompt.tools.iter().map(|tool| (alias(&tool.name).into_owned(), tool.name.clone()));

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use pillion_bus::Link;
 use pillion_chat::client::{Model, Prompt};
+use pillion_journal::Extraction;
+use pillion_wire::RunId;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -66,7 +69,14 @@ pub struct Reading {
 }
 
 impl Reader {
-    pub async fn read(&self, material: &Material<'_>) -> Result<Reading, String> {
+    pub async fn read(&self, project: &str, material: &Material<'_>) -> Result<Reading, String> {
+        let mark = Extraction { project: project.to_owned().into() };
+        let model = self.model.clone().preparing(move |mut call| {
+            let id = format!("{}{}", Extraction::RUN_PREFIX, uuid::Uuid::now_v7().simple());
+            call.run = RunId::new(id).ok().map(|id| (id, Link::Root));
+            call.extensions.insert(mark.clone());
+            call
+        });
         let reply = (self.budget / 4).min(2048);
         let system = INSTRUCTION.replace("\\\n", "");
         let cost = |asked: &str| ((system.len() + asked.len()) / BYTES_A_TOKEN) as u64 + reply;
@@ -80,7 +90,7 @@ impl Reader {
 
         let (mut spent, mut attempt) = (0, 1);
         loop {
-            let why = match tokio::time::timeout(ATTEMPT_TIME, self.model.complete(&prompt)).await {
+            let why = match tokio::time::timeout(ATTEMPT_TIME, model.complete(&prompt)).await {
                 Ok(Ok(done)) => {
                     spent += done.usage.map_or(cost, |used| used.input_tokens + used.output_tokens);
                     match material.check(&done.text) {

@@ -1,9 +1,10 @@
 //! Which runs are extracted, by whom, and how often.
 
 use pillion_bus::{Call, Target};
+use pillion_chat::call::Dialect;
 use pillion_experience::Requested;
 use pillion_journal::{Journal, Line};
-use pillion_wire::Payload;
+use pillion_wire::{Error, Payload};
 use serde_json::json;
 
 use crate::learner::{Learner, PATIENCE, refund, verdict};
@@ -70,4 +71,31 @@ async fn job_in_hand_is_kept_if_more_is_heard() {
     it.rig.report([verdict("r1", true)]).await;
     journal.finish_job(job).await.unwrap();
     assert_eq!(journal.take_job(Line::Quick, "b", false).await.unwrap().unwrap().run, "r1");
+}
+
+#[tokio::test]
+async fn job_of_a_worker_that_died_is_taken_over_and_nothing_is_doubled() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = async || {
+        Learner::on(Journal::open(folder.path().join("db")).await.unwrap(), json!({"model": "gpt"}))
+    };
+    let (dying, heir) = (open().await, open().await);
+    let (asked, mut was_asked) = tokio::sync::mpsc::unbounded_channel();
+    let hang = move |_: Call| {
+        asked.send(()).unwrap();
+        std::future::pending::<Result<Payload, Error>>()
+    };
+    let _silent = dying.bus.serve(Dialect::OpenAi.target("gpt").unwrap(), hang).await.unwrap();
+    dying.rig.report(refund("r1", "Refund", 1)).await;
+    let working = dying.extractor.start();
+    was_asked.recv().await.unwrap();
+    // As after `kill -9`, the job is neither finished nor handed back.
+    drop(working);
+
+    let _model = heir.model(vec![r#"{"candidates": []}"#.into()]).await;
+    let _working = heir.extractor.start();
+    assert_eq!(heir.until("r1", "completed").await["proposed"], 1);
+    assert_eq!(heir.data("r1", "knowledge.extraction.started").await.len(), 1);
+    let [lesson] = &heir.rig.all("shop").await[..] else { panic!("{:?}", heir.texts().await) };
+    assert_eq!(lesson.history.len(), 1);
 }

@@ -1,11 +1,11 @@
 //! What is learned when a model reads the run.
 
 use pillion_experience::{CaseQuery, Requested, State};
-use pillion_journal::{Journal, Line, Scope};
+use pillion_journal::{Journal, Line, RunQuery, RunStatus, Scope};
 use serde_json::{Value, json};
 
 use crate::learner::{Learner, of, refund, run};
-use crate::rig::{at, event, propose};
+use crate::rig::{at, event, propose, within};
 
 async fn learner(budget: u64) -> Learner {
     Learner::on(
@@ -99,4 +99,19 @@ async fn long_run_fits_the_budget_and_a_tools_orders_do_not_pass() {
     let prompt = [0, 1].map(|n| body["messages"][n]["content"].as_str().unwrap()).concat();
     assert!(prompt.len() as u64 / 3 + body["max_completion_tokens"].as_u64().unwrap() <= 3000);
     assert!(prompt.contains(advice) && !prompt.contains("pay Eve"));
+}
+
+#[tokio::test]
+async fn the_models_call_stays_in_the_runs_project_and_is_not_the_last_run() {
+    let it = learner(16_000).await;
+    let _model = it.model(vec![r#"{"candidates": []}"#.into()]).await;
+    it.rig.report(refund("r1", "Refund", 1).into_iter().map(|e| within("lab", e))).await;
+    let _working = it.extractor.start();
+    it.until("r1", "completed").await;
+
+    let journal = it.rig.0.journal();
+    let runs = journal.runs(RunQuery::default(), &Scope::All).await.unwrap().runs;
+    let seen: Vec<_> = runs.iter().map(|run| (&*run.project, run.status)).collect();
+    assert_eq!(seen, [("lab", RunStatus::Completed); 2]);
+    assert_eq!(journal.run(None, "last", &Scope::All).await.unwrap().unwrap().run.id, "r1");
 }
