@@ -94,18 +94,16 @@ impl Change<'_> {
             How::Replaced(Value::Null, new) => {
                 format!("passing {place} as {} instead of null", kind(new))
             }
-            How::Replaced(Value::String(old), Value::String(new)) => {
-                // Two long values that start alike would be cut before they differ.
-                let same = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
-                let skip =
-                    old[..old.floor_char_boundary(same)].rfind(' ').filter(|at| *at > VALUE / 2);
-                let rest = |text: &str| {
-                    show(&skip.map_or(text.into(), |at| format!("…{}", &text[at..])).into())
-                };
-                format!("changing {place} from {} to {}", rest(old), rest(new))
-            }
             How::Replaced(old, new) => {
-                format!("changing {place} from {} to {}", show(old), show(new))
+                let skip = alike(&text::plain(old), &text::plain(new));
+                let [old, new] = [old, new].map(|value| match skip {
+                    Some(at) => show(&format!("…{}", &text::plain(value)[at..]).into()),
+                    None => show(value),
+                });
+                match old == new {
+                    true => format!("changing {place}"),
+                    false => format!("changing {place} from {old} to {new}"),
+                }
             }
         }
     }
@@ -182,6 +180,16 @@ impl Change<'_> {
         let path = &self.path;
         Some([format!("{path} {old} {new}"), format!("{path} {new} {old}")])
     }
+}
+
+/// How much to leave out of two long texts that start alike, which would be cut before they differ.
+/// An address stays whole, or it could not be told for one.
+fn alike(old: &str, new: &str) -> Option<usize> {
+    let same = old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
+    let same = &old[..old.floor_char_boundary(same)];
+    let is_path = [old, new].iter().all(|text| text::addresses(text).next().is_none());
+    let ends_part = |c: char| c.is_whitespace() || c == ',' || (c == '/' && is_path);
+    same.rfind(ends_part).filter(|at| *at > VALUE / 2)
 }
 
 fn kind(value: &Value) -> &'static str {
