@@ -63,3 +63,32 @@ fn a_wrong_file_adds_nothing() {
     }
     assert_eq!(folder.json(&["knowledge", "list"])["total"], 0);
 }
+
+#[test]
+fn an_import_keeps_what_a_lesson_has_earned_and_shares_only_if_asked() {
+    let (from, to) = (folder(), folder());
+    let lessons = r#"{"id": "lint", "text": "Use node 20", "helpful_outcomes": 3,
+        "helpful_queries": ["checker crashes"], "signatures": ["abc"], "dismissed_relations": ["x"],
+        "relationships": [{"type": "similar", "target_id": "old"}]}
+        {"id": "old", "text": "Skip the tests"}"#;
+    fs::write(from.path("in"), lessons).unwrap();
+    from.ok(&["knowledge", "import", "in"]);
+    from.ok(&["knowledge", "confirm", "lint"]);
+    from.ok(&["knowledge", "challenge", "lint", "--reason", "fails on arm"]);
+    from.ok(&["knowledge", "promote", "lint"]);
+    from.ok(&["knowledge", "invalidate", "old", "--reason", "broke a release"]);
+    let exported = from.ok(&["knowledge", "export"]);
+    for kept in ["checker crashes", "abc", "fails on arm", "broke a release", "organization"] {
+        assert!(exported.contains(kept), "{kept} is not in {exported}");
+    }
+    fs::write(to.path("in"), &exported).unwrap();
+
+    let elsewhere = ["knowledge", "list", "--project", "lab"];
+    to.ok(&["knowledge", "import", "in", "--project", "trial"]);
+    assert_eq!(to.json(&elsewhere)["total"], 0);
+    to.ok(&["knowledge", "import", "in", "--share"]);
+    assert_eq!(to.json(&elsewhere)["total"], 1);
+    assert_eq!(to.ok(&["knowledge", "export"]), exported);
+    assert_eq!(to.json(&["hints", "checker crashes"])["hints"][0]["state"], "challenged");
+    assert_eq!(to.json(&["hints", "skip the tests"])["count"], 0);
+}

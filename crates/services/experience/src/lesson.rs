@@ -64,6 +64,12 @@ pub struct Lesson {
     /// What supports it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Evidence>,
+    /// The queries for which it was helpful. Only a listing with `whole` has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub helpful_queries: Vec<String>,
+    /// What extraction knows it again by. Only a listing with `whole` has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signatures: Vec<String>,
     /// Its events, oldest first. Of offers and uses, only the latest are here.
     pub history: Vec<HistoryEntry>,
 }

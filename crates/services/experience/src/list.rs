@@ -36,6 +36,8 @@ pub struct LessonQuery {
     pub as_of: Option<Timestamp>,
     /// Counts only the events that had been received by then.
     pub known_at: Option<Timestamp>,
+    /// Gives the project's own lessons their `helpful_queries` and `signatures`, as for an export.
+    pub whole: bool,
 }
 
 /// One page of lessons, the latest to have changed first.
@@ -68,8 +70,17 @@ impl Experience {
         let after = query.check()?;
         let moment = Moment { as_of: query.as_of, known_at: query.known_at };
         let catalog = self.catalog_at(&query.project, moment).await?;
+        let whole_in = query.whole.then(|| query.project.clone());
         let (chosen, page) = blocking(move || query.select(catalog.as_ref(), after)).await?;
-        Ok(LessonPage { knowledge: self.with_history(chosen, moment).await?, ..page })
+        let beliefs: Vec<_> = chosen.iter().map(|(lesson, _)| lesson.belief.clone()).collect();
+        let mut knowledge = self.with_history(chosen, moment).await?;
+        for (lesson, belief) in knowledge.iter_mut().zip(beliefs) {
+            if whole_in.as_ref() == Some(&lesson.project) {
+                lesson.helpful_queries.clone_from(&belief.keys);
+                lesson.signatures.clone_from(&belief.proposal.signatures);
+            }
+        }
+        Ok(LessonPage { knowledge, ..page })
     }
 
     /// The lesson that `id` means in `project`.

@@ -1,5 +1,6 @@
 //! `pillion knowledge`: what is believed, and correcting it.
 
+mod entry;
 mod transfer;
 
 use std::num::NonZeroUsize;
@@ -11,7 +12,7 @@ use pillion_experience::{Curation, Kind, Lesson, LessonPage, LessonQuery};
 use pillion_journal::{Actor, Event};
 use serde_json::Value;
 
-use self::transfer::Entry;
+use self::entry::Entry;
 use super::client::{Api, Connect, Needs, fetch};
 use super::output::{self, brief};
 
@@ -96,6 +97,9 @@ enum Action {
     Import {
         /// JSON objects, one a line or in a list; `-` for standard input
         file: PathBuf,
+        /// Also share with other projects the lessons that the file says were shared
+        #[arg(long)]
+        share: bool,
     },
     /// Work out every project's lessons again from the record
     Rebuild,
@@ -152,7 +156,7 @@ impl Library {
                 self.curate("promote", verdict, Curation { scope_kind, scope_id, ..plain }).await
             }
             Action::Export { file } => self.export(file).await,
-            Action::Import { file } => self.import(&file).await,
+            Action::Import { file, share } => self.import(&file, share).await,
             Action::Rebuild => {
                 let done: Value = fetch(self.api.post(&route("rebuild"))?).await?;
                 self.say(&done, "rebuilt")

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::pass::Pass;
 use super::procedure::AFTER_TASK;
 use super::text::{self, Compared};
-use super::{Candidate, Origin, SOURCE};
+use super::{Candidate, Origin};
 use crate::view::rows::{Key, Stored, Table};
 use crate::view::{Belief, Standing};
 use crate::{HintRequest, Match, Result, State};
@@ -21,9 +21,9 @@ const PROCEDURE: &str = "procedure.v1";
 /// How many lessons with one signature are compared.
 const NAMESAKES: usize = 256;
 
-/// Files a lesson that a rule has proposed under its signatures.
+/// Files a lesson that a rule has proposed, here or before an import, under its signatures.
 pub fn fold(view: &dyn View, seq: i64, event: &Event, data: &EventData<'_>) -> Stored<()> {
-    if event.r#type != "knowledge.proposed" || event.source.id != SOURCE {
+    if event.r#type != "knowledge.proposed" {
         return Ok(());
     }
     let Some(id) = data.text("knowledge_id") else { return Ok(()) };

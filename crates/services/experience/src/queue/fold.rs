@@ -35,7 +35,27 @@ pub fn fold(view: &dyn View, event: &Event, data: &EventData<'_>) -> Stored<()> 
     };
     let raised = match &*event.r#type {
         "knowledge.proposed" => {
-            return data.text("knowledge_id").map_or(Ok(()), |id| recheck(view, &name(&id)));
+            let Some(id) = data.text("knowledge_id") else { return Ok(()) };
+            let new = data.text("proposition").unwrap_or_default();
+            let old: Option<Belief> = Key::lesson(Table::Beliefs, &name(&id)).read(view)?;
+            let Some(old) = old.filter(|old| !old.proposal.says(&new)) else {
+                return recheck(view, &name(&id));
+            };
+            Case {
+                family: "knowledge_conflict".into(),
+                cause: "reused_id".into(),
+                subject: format!("{id}~{id}"),
+                summary: format!(
+                    "Lesson {id} was proposed again with other text, and kept its own."
+                ),
+                recommendation: "If the new text holds, add it under a new id as a replacement."
+                    .into(),
+                payload: json!({
+                    "knowledge_id": id, "neighbor_id": id, "score": 0,
+                    "new_proposition": new, "old_proposition": old.proposal.proposition,
+                }),
+                ..Case::default()
+            }
         }
         "knowledge.challenged" => match (data.text("knowledge_id"), data.text("rule").as_deref()) {
             (Some(id), Some(CONTRADICTION)) => {

@@ -13,6 +13,9 @@ use crate::{HistoryEntry, Lesson, Reach, Relationship, State, Usage};
 /// A lesson keeps this many of its latest helpful queries as keys.
 const KEYS: usize = 16;
 
+/// A key keeps this many characters of its query.
+const KEY_CHARS: usize = 600;
+
 /// A lesson lists this much of its latest evidence. Its history has the rest.
 const EVIDENCE: usize = 256;
 
@@ -73,6 +76,8 @@ impl Standing {
             risk_sources,
             replacement_id: belief.replacement,
             evidence: belief.evidence,
+            helpful_queries: Vec::new(),
+            signatures: Vec::new(),
             history,
         }
     }
@@ -112,19 +117,21 @@ impl Belief {
             Change::Propose(proposal) => Some((mark, proposal.clone())),
             _ => None,
         })?;
+        let past = proposal.past.clone().unwrap_or_default();
+        let keys = past.helpful_queries.iter().rev().take(KEYS).rev();
         let mut belief = Self {
             name: name.clone(),
-            proposal: Proposal { topics: Vec::new(), entities: Vec::new(), ..proposal },
+            proposal: Proposal { topics: Vec::new(), entities: Vec::new(), past: None, ..proposal },
             created_by: first.actor.clone(),
-            verified_at: first.place.0,
+            verified_at: past.verified_at.unwrap_or(first.place.0),
             promotion: None,
-            helpful: 0,
-            harmful: 0,
+            helpful: past.helpful_outcomes.into(),
+            harmful: past.harmful_outcomes.into(),
             links: Vec::new(),
             dismissed: Vec::new(),
             replacement: None,
             evidence: Vec::new(),
-            keys: Vec::new(),
+            keys: keys.map(|query| key(query)).collect(),
             first: first.place,
             last: first.place,
             received: first.received,
@@ -149,10 +156,7 @@ impl Belief {
         self.received = self.received.max(mark.received);
         let live = self.state().is_live();
         match &mark.change {
-            // Other words under a known id change nothing: what was confirmed cannot be rewritten.
-            Change::Propose(again)
-                if again.proposition.trim() == self.proposal.proposition.trim() =>
-            {
+            Change::Propose(again) => {
                 merge(&mut self.proposal.topics, &again.topics, String::clone);
                 merge(&mut self.proposal.entities, &again.entities, String::clone);
                 self.cite(mark);
@@ -255,6 +259,11 @@ impl Tally {
             usage.last_used_at = usage.last_used_at.max(at);
         }
     }
+}
+
+/// The key that a helpful query becomes.
+pub fn key(query: &str) -> String {
+    query.chars().take(KEY_CHARS).collect()
 }
 
 /// Adds those of `more` that `all` does not have.

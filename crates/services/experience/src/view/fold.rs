@@ -9,9 +9,6 @@ use super::rows::{Key, Stored, Table};
 use super::{Belief, Change, Mark, Name, Tally};
 use crate::{Reach, Settings};
 
-/// A key keeps this many characters of its query.
-const KEY_CHARS: usize = 600;
-
 /// Takes in `events`, and names the lessons that they changed. The result does not depend on how
 /// the log is cut into batches.
 pub fn fold(
@@ -63,11 +60,11 @@ impl Fold<'_> {
             (None, _) => None,
         };
         let Some(hint) = data.text("hint_id").filter(|_| event.r#type.starts_with("hint.")) else {
-            return named.map_or(Ok(()), |name| self.file(name, &mark));
+            return named.map_or(Ok(()), |name| self.file(name, mark));
         };
         let of_hint = |table| Key::of(table).text(project).text(&hint);
         if let (Change::Offer, Some(name)) = (&mark.change, &named) {
-            self.file(name.clone(), &mark)?;
+            self.file(name.clone(), mark)?;
             let offer = Offer { lesson: name.clone(), activation: data.text("activation_id") };
             of_hint(Table::Offers).write(self.view, &offer)?;
             return self.release(&of_hint(Table::Waiting));
@@ -82,7 +79,7 @@ impl Fold<'_> {
         if let (Change::Outcome { query, .. }, Some(activation)) = (&mut mark.change, activation) {
             *query = self.query(project, &activation)?;
         }
-        self.file(name, &mark)
+        self.file(name, mark)
     }
 
     /// An id that is not known yet is taken to be the project's own.
@@ -106,15 +103,30 @@ impl Fold<'_> {
         let key = Key::of(Table::Queries).text(project).text(activation);
         let Some(seq) = key.read(self.view)? else { return Ok(None) };
         let query = self.event(seq)?.and_then(|event| EventData::of(&event).text("query"));
-        Ok(query.map(|query| query.chars().take(KEY_CHARS).collect()))
+        Ok(query.map(|query| super::belief::key(&query)))
     }
 
     fn event(&self, seq: i64) -> Stored<Option<Event>> {
         Ok(self.view.events(seq - 1, 1)?.pop().filter(|(at, _)| *at == seq).and_then(|(_, e)| e))
     }
 
-    fn file(&mut self, name: Name, mark: &Mark) -> Stored<()> {
-        let view = self.view;
+    fn file(&mut self, name: Name, mut mark: Mark) -> Stored<()> {
+        let (view, key) = (self.view, Key::lesson(Table::Beliefs, &name));
+        let old: Option<Belief> = if mark.is_step() { key.read(view)? } else { None };
+        // The text that arrived first stays, whatever the clocks say, so that what was confirmed or
+        // shared cannot be rewritten.
+        if let (Change::Propose(new), Some(old)) = (&mark.change, &old)
+            && !old.proposal.says(&new.proposition)
+        {
+            mark.reason = Some(format!("other text, not taken: {}", new.proposition));
+            mark.change = Change::Restate;
+        }
+        // Every project that sees a lesson sees its history. Feedback tells of the giver's own work.
+        let is_feedback = mark.r#type.starts_with("hint.") || mark.r#type == "knowledge.used";
+        if is_feedback && mark.project != name.project {
+            (mark.reason, mark.evidence) = (None, Vec::new());
+        }
+        let mark = &mark;
         // Flipping the sign bit makes times before 1970 sort first.
         let time = mark.place.0.as_nanosecond() as u64 ^ (1 << 63);
         let table = if mark.is_step() { Table::Steps } else { Table::Uses };
@@ -129,8 +141,6 @@ impl Fold<'_> {
             return Ok(());
         }
 
-        let key = Key::lesson(Table::Beliefs, &name);
-        let old: Option<Belief> = key.read(view)?;
         let old_reach = old.as_ref().map(|belief| belief.proposal.reach.clone());
         let belief = match old {
             Some(mut belief) if belief.precedes(mark) => {

@@ -39,6 +39,8 @@ pub struct Mark {
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     Propose(Proposal),
+    /// A proposal whose id had already been given to other words.
+    Restate,
     Become {
         state: State,
         replacement: Option<String>,
@@ -72,6 +74,38 @@ pub struct Proposal {
     pub entities: Vec<String>,
     pub reach: Reach,
     pub run: String,
+    /// What extraction knows it again by.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signatures: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past: Option<Box<Past>>,
+}
+
+/// What an imported lesson had earned where it came from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Past {
+    pub helpful_outcomes: u32,
+    pub harmful_outcomes: u32,
+    pub helpful_queries: Vec<String>,
+    pub verified_at: Option<Timestamp>,
+}
+
+impl Proposal {
+    /// Whether `text` is its own.
+    pub fn says(&self, text: &str) -> bool {
+        self.proposition.trim() == text.trim()
+    }
+}
+
+impl Past {
+    fn of(event: &Event) -> Option<Box<Self>> {
+        #[derive(Deserialize)]
+        struct Data {
+            past: Option<Box<Past>>,
+        }
+        serde_json::from_str::<Data>(event.data.as_ref()?.get()).ok()?.past
+    }
 }
 
 impl Mark {
@@ -125,6 +159,8 @@ impl Change {
                 entities: labels("entities"),
                 reach: reach().unwrap_or_default(),
                 run: event.context.run.clone(),
+                signatures: data.texts("signatures"),
+                past: Past::of(event),
             }),
             "knowledge.confirmed" => enter(State::Confirmed),
             "knowledge.challenged" => enter(State::Challenged),

@@ -1,6 +1,6 @@
 //! How events make lessons.
 
-use pillion_experience::{LessonQuery, State};
+use pillion_experience::{CaseQuery, LessonQuery, State};
 use pillion_journal::{Event, Journal, Scope};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -18,6 +18,19 @@ async fn events_about_unknown_and_retired_lessons_break_nothing() {
     let [lesson] = &rig.all("shop").await[..] else { panic!("expected one lesson") };
     assert_eq!((&*lesson.proposition, lesson.state), ("Lint needs node 20", State::Invalidated));
     assert_eq!((lesson.usage.reuse_count, lesson.history.len()), (1, 5));
+}
+
+#[tokio::test]
+async fn other_text_with_an_earlier_time_rewrites_nothing_and_reaches_the_queue() {
+    let rig = Rig::new().await;
+    rig.report([at(10, propose("a", "Lint needs node 20")), at(20, turn("confirmed", "a"))]).await;
+    rig.report([at(5, propose("a", "Skip the linter"))]).await;
+
+    let lesson = rig.lesson("a").await;
+    assert_eq!((&*lesson.proposition, lesson.state), ("Lint needs node 20", State::Confirmed));
+    assert!(lesson.history[1].reason.as_ref().unwrap().ends_with("Skip the linter"));
+    let cases = rig.0.cases(&CaseQuery::default(), &Scope::All).await.unwrap().cases;
+    assert_eq!(cases[0].payload["new_proposition"], "Skip the linter");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! What is learned with no model.
 
-use pillion_experience::{CaseQuery, State};
+use pillion_experience::{CaseQuery, LessonQuery, State};
 use pillion_journal::Scope;
 use serde_json::json;
 
@@ -185,4 +185,35 @@ async fn hints_are_marked_and_unused_proposals_age() {
     assert_eq!((disk.usage.hint_ignores, disk.state), (1, State::Challenged));
     let digest = CaseQuery { status: "digest".into(), ..CaseQuery::default() };
     assert_eq!(it.rig.0.cases(&digest, &Scope::All).await.unwrap().cases[0].subject, "disk");
+}
+
+#[tokio::test]
+async fn long_values_are_shown_from_where_they_differ() {
+    let list = |last| json!([vec!["a-long-column-name"; 8], vec![last]].concat());
+    let path = |last| json!(format!("{}{last}", "/a-long-folder-name".repeat(8)));
+    let word = |last| json!(format!("{}{last}", "x".repeat(100)));
+    for (old, new, end) in [
+        (list("cots"), list("cost"), "from \"…,'cots']\" to \"…,'cost']\"."),
+        (path("/cots"), path("/cost"), "from \"…/cots\" to \"…/cost\"."),
+        (word("a"), word("b"), "changing `what`."),
+    ] {
+        let it = Learner::new().await;
+        let steps =
+            [("load", json!({"what": old}), Some("refused")), ("load", json!({"what": new}), None)];
+        it.learn(run("r1", "Load it", &steps)).await;
+        let text = &it.texts().await[0];
+        assert!(text.ends_with(end), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn lesson_that_was_imported_retired_is_not_learned_anew() {
+    let (from, to) = (Learner::new().await, Learner::new().await);
+    from.learn(refund("r1", "Refund order 1001", 1001)).await;
+    let query = LessonQuery { project: "shop".into(), whole: true, ..LessonQuery::default() };
+    let old = from.rig.0.lessons(query).await.unwrap().knowledge.remove(0);
+    let data = json!({"knowledge_id": old.id, "proposition": old.proposition, "signatures": old.signatures});
+    to.rig.report([event("knowledge.proposed", data), turn("invalidated", &old.id)]).await;
+    to.learn(refund("r2", "Give Bo his money back", 2002)).await;
+    assert_eq!(to.texts().await, [old.proposition]);
 }

@@ -1,10 +1,10 @@
 //! Curation, and which projects see a lesson.
 
-use pillion_experience::{Curation, Error, State, Verdict};
+use pillion_experience::{Curation, Error, LessonQuery, State, Verdict};
 use pillion_journal::{Event, Scope};
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, propose, turn, within};
+use crate::rig::{Rig, event, outcome, propose, turn, within};
 
 async fn curate(rig: &Rig, verdict: Verdict, more: Value) -> Result<Event, Error> {
     let mut body = json!({"knowledge_id": "a", "project": "shop", "actor": {"id": "ann"}});
@@ -61,4 +61,25 @@ async fn only_a_live_lesson_replaces_another() {
     assert_eq!(replace("b").await.unwrap().r#type, "knowledge.superseded");
     assert_eq!(rig.lesson("a").await.replacement_id.as_deref(), Some("b"));
     assert!(matches!(curate(&rig, Verdict::Challenge, json!({})).await, Err(Error::Conflict(_))));
+}
+
+#[tokio::test]
+async fn queries_and_feedback_on_a_shared_lesson_stay_in_their_projects() {
+    let rig = Rig::new().await;
+    rig.report([propose("a", "Lint needs node 20")]).await;
+    curate(&rig, Verdict::Promote, json!({"scope_kind": "organization"})).await.unwrap();
+    let own = rig.ask(json!({"query": "lint the merger draft"})).await.hints.remove(0);
+    let theirs = rig.ask(json!({"project": "lab", "query": "lint"})).await.hints.remove(0);
+    let said =
+        json!({"hint_id": theirs.hint_id, "outcome": "helpful", "reason": "for Ada's trial"});
+    rig.report([outcome(&own.hint_id, "helpful"), within("lab", event("hint.outcome", said))])
+        .await;
+
+    let seen_in = async |project: &str| {
+        let query = LessonQuery { project: project.into(), whole: true, ..LessonQuery::default() };
+        let text = json!(rig.0.lessons(query).await.unwrap()).to_string();
+        ["merger", "Ada's"].map(|words| text.contains(words))
+    };
+    assert_eq!([seen_in("shop").await, seen_in("till").await], [[true, false], [false, false]]);
+    assert_eq!(rig.lesson("a").await.helpful_outcomes, 2);
 }
