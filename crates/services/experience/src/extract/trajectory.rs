@@ -147,7 +147,8 @@ fn tool_calls(detail: &RunDetail) -> Vec<ToolCall> {
             span[1] = at;
         }
     }
-    let tools = detail.steps.iter().filter(|step| step.kind == StepKind::Tool);
+    let tools =
+        detail.steps.iter().filter(|step| step.kind == StepKind::Tool && step.repeats.is_none());
     let calls = tools.filter(|step| !step.name.is_empty()).filter_map(|step| {
         let span = *spans.get(&*step.id)?;
         let (end, said) = ending(step);

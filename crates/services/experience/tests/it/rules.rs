@@ -1,7 +1,9 @@
 //! What is learned with no model.
 
+use pillion_bus::{Call, Request, Target};
 use pillion_experience::{CaseQuery, LessonQuery, State};
 use pillion_journal::Scope;
+use pillion_wire::RunId;
 use serde_json::json;
 
 use crate::learner::{Learner, of, refund, run, verdict};
@@ -216,4 +218,21 @@ async fn lesson_that_was_imported_retired_is_not_learned_anew() {
     to.rig.report([event("knowledge.proposed", data), turn("invalidated", &old.id)]).await;
     to.learn(refund("r2", "Give Bo his money back", 2002)).await;
     assert_eq!(to.texts().await, [old.proposition]);
+}
+
+#[tokio::test]
+async fn call_that_is_both_recorded_and_reported_is_one_step() {
+    let it = Learner::new().await;
+    let steps = ["lookup", "refund"].map(|tool| (tool, json!({"id": 17}), None));
+    for (tool, arguments, _) in &steps {
+        let (name, echo) =
+            (format!("shop.{tool}"), |call: Call| async move { Ok(call.payload().clone()) });
+        let _tool = it.bus.serve(Target::tool(name.clone()).unwrap(), echo).await.unwrap();
+        let request = Request::new(arguments.clone()).run(RunId::new("r1").unwrap());
+        it.bus.invoke(&name, request).await.unwrap();
+    }
+    it.rig.0.journal().flush().await.unwrap();
+    it.learn([run("r1", "Refund order 17", &steps), vec![verdict("r1", true)]].concat()).await;
+    let text = &it.texts().await[0];
+    assert!(text.ends_with("with `shop.lookup(id)`, then `shop.refund(id)`."), "{text}");
 }
