@@ -1,6 +1,7 @@
 //! The `pillion` command: one module for each group of subcommands.
 
 mod bus;
+mod case;
 mod client;
 mod demo;
 mod eval;
@@ -58,6 +59,8 @@ enum Command {
     Hints(hints::Hints),
     /// See and correct what is believed
     Knowledge(knowledge::Knowledge),
+    /// Make cases from recorded runs
+    Case(case::Case),
     /// Run a suite of cases against an agent, and check what it did
     Eval(eval::Eval),
     /// Score one case of a request on stdin against a registered Target
@@ -84,6 +87,7 @@ impl Command {
             Self::Hints(command) => command.run().await,
             Self::Knowledge(command) => command.run().await,
             Self::EvalRun(command) => command.run().await,
+            Self::Case(command) => command.run().await,
             Self::Eval(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),

@@ -10,6 +10,7 @@ use pillion_chat::derive::{Conversations, Deriver, Linker};
 use pillion_edge::SetupError;
 use pillion_edge::auth::{Auth, StaticTokens, admin_token};
 use pillion_edge::server::{Server, Tls};
+use pillion_eval::replay::Replay;
 use pillion_experience::{Experience, Extractor};
 use pillion_http::Metrics;
 use pillion_journal::Journal;
@@ -30,6 +31,7 @@ pub struct NodeBuilder {
     no_auth: bool,
     advertise: bool,
     jobs: bool,
+    replay: Option<Replay>,
     drain_timeout: Duration,
     bridge_wait: Duration,
 }
@@ -45,6 +47,7 @@ impl NodeBuilder {
             no_auth: false,
             advertise: true,
             jobs: true,
+            replay: None,
             drain_timeout: Duration::from_secs(25),
             bridge_wait: Duration::MAX,
         }
@@ -89,6 +92,11 @@ impl NodeBuilder {
     /// Wraps every handler of the node. The first one added is the outermost.
     pub fn middleware(self, middleware: impl Middleware) -> Self {
         Self { bus: self.bus.middleware(middleware), ..self }
+    }
+
+    /// Has `replay` answer in place of models and tools. It must come before any middleware.
+    pub(crate) fn replay(self, replay: Replay) -> Self {
+        Self { replay: Some(replay.clone()), ..self }.middleware(replay)
     }
 
     /// Keeps the node's address out of the data folder: it lives for one command, and is no one
@@ -146,6 +154,7 @@ impl NodeBuilder {
             experience,
             extraction: Extraction::new(extractor, self.jobs),
             knowledge: None,
+            replay: self.replay,
             target: super::target::door(&config, &bus, &journal),
             config,
             bus,

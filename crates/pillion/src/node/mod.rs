@@ -42,6 +42,7 @@ pub struct Node {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) target: pillion_eval::target::Door,
     exporter: Option<pillion_telemetry::Exporter>,
+    pub(crate) replay: Option<pillion_eval::replay::Replay>,
     drain_timeout: Duration,
     knowledge: Option<knowledge::Knowledge>,
     ports: Vec<Port>,

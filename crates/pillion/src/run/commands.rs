@@ -1,6 +1,7 @@
 //! Gives the program of a `command` bridge what `pillion run` would, for the run of each call.
 
 use pillion_chat::door::Door;
+use pillion_eval::replay::{Mode, Replay};
 use pillion_process::{CallVariables, CommandAgent};
 use pillion_wire::Error;
 
@@ -20,16 +21,24 @@ pub async fn redirect_commands(node: &Node, extensions: &mut pillion_bus::Extens
         Ok(gateway) => gateway,
         Err(error) => return tracing::warn!("commands' model calls are not recorded: {error}"),
     };
-    let tools = Tools::new(node);
+    let (tools, replayed) = (Tools::new(node), node.replay.as_ref().map(Replay::mode));
+    // A wrap that found no hub would start its server, so it must find this one without `/proc`.
+    let listed = replayed.is_some() && !cfg!(target_os = "linux");
+    let start_hub = if listed { Hub::start } else { Hub::unlisted };
     extensions.insert(CallVariables::new(move |call, own| {
         let run = Some(call.info().run.clone());
-        let hub = Hub::unlisted(tools.clone().under(run.clone()));
+        let hub = start_hub(tools.clone().under(run.clone()));
         let hub =
             hub.map_err(|error| Error::unavailable(format!("cannot make a socket: {error}")))?;
         own.insert(hub::VARIABLE.into(), hub.socket().display().to_string());
         let mut pass = gateway.pass(run);
-        let ours =
-            variables::redirect(&mut pass, |name| own.get(name).cloned(), &Dotenv::find(&[]));
+        let dotenv = Dotenv::find(&[]);
+        if replayed == Some(Mode::All) {
+            let offline =
+                variables::offline(&gateway.nowhere(), |name| own.contains_key(name), &dotenv);
+            own.extend(offline);
+        }
+        let ours = variables::redirect(&mut pass, |name| own.get(name).cloned(), &dotenv);
         own.extend(ours);
         Ok((pass, hub))
     }));

@@ -101,6 +101,11 @@ impl Gateway {
         Pass { shared: Arc::clone(&self.shared), run, secrets: Vec::new() }
     }
 
+    /// A base URL at which every request is refused.
+    pub fn nowhere(&self) -> String {
+        format!("http://{}", self.shared.address)
+    }
+
     /// How many model calls have been recorded.
     pub fn model_calls(&self) -> u64 {
         self.shared.model_calls.load(Relaxed)

@@ -37,6 +37,12 @@ impl Held {
         &self.frames.info().run
     }
 
+    /// How the call ends when middleware answers it, and no other process has to.
+    pub async fn intercepted(mut self) -> End {
+        let last = self.frames.next().await.ok_or_else(|| Error::unavailable("no reply came"))?;
+        last.error().map_or(Ok(last.payload), Err)
+    }
+
     /// Ends the call, and waits until the recorder has it.
     pub async fn end(mut self, result: End) {
         self.result.send(result).ok();

@@ -34,7 +34,7 @@ pub use mcp::hub::VARIABLE as SOCKET_VARIABLE;
 pub use mcp::wrap::Wrap;
 use pillion_bus::{Request, Target};
 use pillion_chat::door::Door;
-use pillion_journal::{Run, RunQuery, Scope};
+use pillion_journal::{Run, RunQuery, Scope, redact};
 use pillion_wire::{Error, Payload, RunId, alias};
 use serde_json::json;
 use variables::Dotenv;
@@ -161,8 +161,27 @@ impl Session {
 
     fn request(&self) -> Request {
         let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
-        json!({"command": words.join(" ")}).into()
+        let mut request = json!({"command": words.join(" ")});
+        // A case needs the words apart again, and to know whether we chose the program's servers.
+        if words.iter().any(|word| word.is_empty() || word.contains(' ')) {
+            // Some secrets are known only by the word before them.
+            let whole = redact::text(request["command"].as_str().unwrap_or_default());
+            let safe = words.iter().map(|word| redact::text(word));
+            let safe =
+                safe.map(|it| if whole.contains(&*it) { it } else { "<redacted:word>".into() });
+            request["words"] = safe.collect();
+        }
+        if self.servers.is_some() {
+            request["mcp"] = true.into();
+        }
+        request.into()
     }
+}
+
+/// Whether `program` is one whose own settings may outrank the variables that redirect its calls.
+pub fn needs_own_redirect(program: &str, args: &[String]) -> bool {
+    let words = [program.into()].into_iter().chain(args.iter().map(Into::into));
+    Agent::of(&Launch::new(words.collect())).is_some()
 }
 
 /// A node that only records. The program has no way to call the config's bridges, and a second

@@ -61,6 +61,31 @@ pub fn redirect(
     variables
 }
 
+/// The variables that leave a program no provider but `nowhere`, and no real key.
+pub fn offline(
+    nowhere: &str,
+    current: impl Fn(&str) -> bool,
+    dotenv: &Dotenv,
+) -> Vec<(String, String)> {
+    const KEY: &str = "placeholder-for-replay";
+    let is_set = |name: &str| current(name) || dotenv.get(name).is_some();
+    let (versioned, azure) = (format!("{nowhere}/v1"), is_set("AZURE_OPENAI_ENDPOINT"));
+    let openai = !azure || is_set("OPENAI_API_KEY");
+    let variables = [
+        ("OPENAI_BASE_URL", &*versioned, openai),
+        ("OPENAI_API_BASE", &versioned, openai),
+        ("OPENAI_API_KEY", KEY, openai),
+        ("AZURE_OPENAI_ENDPOINT", nowhere, azure),
+        ("AZURE_OPENAI_API_KEY", KEY, azure),
+        ("ANTHROPIC_BASE_URL", nowhere, true),
+        ("ANTHROPIC_API_URL", nowhere, true),
+        ("ANTHROPIC_API_BASE", nowhere, true),
+        ("ANTHROPIC_API_KEY", KEY, true),
+    ];
+    let wanted = variables.into_iter().filter(|(_, _, wanted)| *wanted);
+    wanted.map(|(name, value, _)| (name.into(), value.into())).collect()
+}
+
 /// The public API is only our guess, since our variable may hide a URL in a file that we have not
 /// found. So it gets no request whose key is plainly another server's.
 fn own_keys_only(provider: Provider) -> Guard {

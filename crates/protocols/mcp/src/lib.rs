@@ -21,7 +21,7 @@ mod result;
 mod server;
 
 pub use bridge::McpTool;
-pub use result::to_bus;
+pub use result::{Origin, from_bus, to_bus};
 pub use server::{Offer, Server};
 
 /// The most bytes in one message from a server, or from a client on stdin.

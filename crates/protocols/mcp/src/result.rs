@@ -43,7 +43,9 @@ pub fn to_bus(result: &Payload, lift_text: bool) -> Result<Payload, Error> {
 pub enum Origin {
     /// An MCP server, by way of [`to_bus`].
     Mcp,
+    /// Any other tool.
     Tool,
+    /// An agent.
     Agent,
 }
 

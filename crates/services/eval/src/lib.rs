@@ -3,9 +3,11 @@
 //! An [`Evaluator`] runs a [`Suite`] against an [`Agent`], and gives a [`Report`]. The other side,
 //! an agent served for evaluation, is in [`target`].
 
+pub mod compare;
 pub mod contract;
 pub mod evidence;
 pub mod invocation;
+pub mod replay;
 pub mod report;
 pub mod suite;
 pub mod target;

@@ -64,6 +64,9 @@ pub struct HintRequest {
     /// The most seconds to wait for the model and for new lessons' vectors, up to 600. Without it,
     /// the wait is at most 5 seconds, and none once a download or a backlog has lasted that long.
     pub wait: Option<f64>,
+    /// Of the lessons that fit, give only this one. It cannot be set over HTTP.
+    #[serde(skip)]
+    pub only: Option<String>,
 }
 
 /// An instruction that an agent already has.
@@ -148,7 +151,9 @@ impl Experience {
     /// Finds hints, and records the request and each offer. If they cannot be recorded, that is
     /// logged and the hints are still given.
     pub async fn hints(&self, request: HintRequest) -> Result<Hints> {
-        let Ranking { matches, semantic, pending, notice } = self.rank(&request).await?;
+        let Ranking { mut matches, semantic, pending, notice } = self.rank(&request).await?;
+        matches
+            .retain(|(found, _)| request.only.as_ref().is_none_or(|id| *id == found.knowledge_id));
         let with_history = move |view: &dyn View| {
             let hints = matches.into_iter().map(|(lesson, belief)| {
                 let history = belief.history(view::latest_marks(view, &belief.name, 5)?);

@@ -1,5 +1,7 @@
 //! `pillion eval`.
 
+mod hints;
+mod replay;
 mod stage;
 
 use std::fs::{self, File};
@@ -46,6 +48,10 @@ pub struct Eval {
     #[arg(long)]
     learn: bool,
     #[command(flatten)]
+    replay: replay::Flags,
+    #[command(flatten)]
+    hints: hints::Flags,
+    #[command(flatten)]
     place: Place,
 }
 
@@ -55,7 +61,10 @@ impl Eval {
         let baseline = self.baseline.as_deref().map(Report::load).transpose()?;
         [&self.report, &self.junit].into_iter().flatten().try_for_each(|path| make_room(path))?;
 
-        let stage = Stage::start(&suite, &self.place).await?;
+        if self.hints.compare_hints {
+            return hints::compare(&self, suite).await;
+        }
+        let stage = Stage::start(&suite, &self.place, &self.replay, &self.hints).await?;
         let (mut report, signal) =
             evaluate(stage.evaluator(self.learn), &suite, &mut Stop::catch()?).await;
         let closed = stage.close().await;
@@ -83,22 +92,31 @@ impl Eval {
         suite.cases.retain(|case| self.cases.is_empty() || self.cases.contains(&case.id));
         suite.trials = self.trials.unwrap_or(suite.trials);
         suite.concurrency = self.concurrency.map_or(suite.concurrency, |most| most.get().into());
+        self.replay.adapt(&mut suite);
         Ok(suite)
     }
 
-    fn publish(&self, report: &Report) -> anyhow::Result<()> {
-        let data = self.place.data_flag();
-        let show_run = |run: &str| format!("pillion runs show {run}{data}");
+    fn show_run(&self, run: &str) -> String {
+        format!("pillion runs show {run}{}", self.place.data_flag())
+    }
+
+    fn write_reports(&self, report: &Report) -> anyhow::Result<()> {
         let write = |path: &PathBuf, text: String| {
             fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
         };
-        let json = || serde_json::to_string_pretty(report);
         if let Some(path) = &self.report {
-            write(path, json()? + "\n")?;
+            write(path, serde_json::to_string_pretty(report)? + "\n")?;
         }
         if let Some(path) = &self.junit {
-            write(path, report.to_junit(&show_run))?;
+            write(path, report.to_junit(&|run| self.show_run(run)))?;
         }
+        Ok(())
+    }
+
+    fn publish(&self, report: &Report) -> anyhow::Result<()> {
+        self.write_reports(report)?;
+        let json = || serde_json::to_string_pretty(report);
+        let show_run = |run: &str| self.show_run(run);
         // A reader that has seen enough, such as `head`, must not turn a failure into a success.
         let printed =
             if self.json { output::raw(&json()?) } else { output::line(report.to_text(&show_run)) };

@@ -1,8 +1,8 @@
 //! The node that an evaluation runs on, and everyone who takes part.
 
 use anyhow::Context;
-use pillion_bus::Kind;
 use pillion_bus::bridge::{ConfigError, Spec};
+use pillion_bus::{Kind, Registration};
 use pillion_edge::SetupError;
 use pillion_eval::suite::{AgentSpec, JudgeSpec, Program};
 use pillion_eval::{Agent, BusAgent, Connector, Controller, Evaluator, Judge, Ledger, Suite};
@@ -11,6 +11,7 @@ use pillion_process::CommandAgent;
 use pillion_wire::Name;
 use serde_json::{Map, Value};
 
+use super::{hints, replay};
 use crate::cli::place::Place;
 use crate::{Config, Node, NodeBuilder, bridges};
 
@@ -24,21 +25,31 @@ pub struct Stage {
     pub judge: Option<Judge>,
     pub controller: Option<Controller>,
     pub ledger: Ledger,
+    _stand_ins: Vec<Registration>,
 }
 
 impl Stage {
     /// Starts what `suite` needs. A wrong setting is found before any call is made.
-    pub async fn start(suite: &Suite, place: &Place) -> anyhow::Result<Self> {
+    pub async fn start(
+        suite: &Suite,
+        place: &Place,
+        replay: &replay::Flags,
+        hints: &hints::Flags,
+    ) -> anyhow::Result<Self> {
         let mut config = place.config()?;
         let spec = suite.agent.clone().or(config.agent.clone().map(AgentSpec::Target));
         let spec = spec.ok_or_else(|| {
             suite.source.error("agent", "name a `url`, a `target` or a `command`")
         })?;
+        let plan = replay.plan(suite, &spec, &mut config)?;
+        let arms = hints.plan(&spec, &mut config)?;
         let judge = keep_needed(&mut config, suite, &spec)?;
         let node = match &spec {
             AgentSpec::Command(program) => with_program(config, suite, program)?,
             _ => Node::builder(config),
         };
+        let node = plan.iter().fold(node, |node, plan| node.replay(plan.replay.clone()));
+        let node = arms.iter().cloned().fold(node, NodeBuilder::middleware);
         let node =
             node.data(&place.data).private().drain_timeout(Default::default()).start().await?;
 
@@ -54,7 +65,12 @@ impl Stage {
         }
         let (bus, journal, project) =
             (node.bus.clone(), node.journal.clone(), node.config.project.clone());
-        Ok(Self {
+        let stand_ins = match &plan {
+            Some(plan) => plan.serve(&node, suite).await?,
+            None => Vec::new(),
+        };
+        let mut stage = Self {
+            _stand_ins: stand_ins,
             judge: judge.map(|name| Judge::new(&bus, &name)),
             controller: suite.state.clone().map(|spec| Controller::new(spec, &suite.folder)),
             ledger: Ledger::open(&journal, &project),
@@ -66,7 +82,14 @@ impl Stage {
                 }
             },
             node,
-        })
+        };
+        if let Some(plan) = plan {
+            stage.agent = plan.replay.wrap(stage.agent);
+        }
+        if let Some(arms) = arms {
+            stage.agent = hints.wrap(&arms, &stage.node, stage.agent);
+        }
+        Ok(stage)
     }
 
     pub fn evaluator(&self, learn: bool) -> Evaluator<'_> {

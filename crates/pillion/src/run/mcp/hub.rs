@@ -1,7 +1,8 @@
 //! The socket at which a run takes the traffic of its `mcp-wrap`s.
 //!
 //! A wrap connects, sends its server's name as a line of JSON, and from then on is the client. The
-//! answer is a line with the path of a second socket, where the wrap connects as the server.
+//! answer is a line with the path of a second socket, where the wrap connects as the server. In a
+//! replay that path is empty: the hub answers by itself, and no server is started.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -90,12 +91,15 @@ pub async fn of_ancestor() -> Option<UnixStream> {
     None
 }
 
-/// The wrap's part: gives the client's side, and the server's.
-pub async fn join(hub: UnixStream, server: &str) -> io::Result<(Side, Side)> {
+/// The wrap's part: gives the client's side, and the server's if there is to be one.
+pub async fn join(hub: UnixStream, server: &str) -> io::Result<(Side, Option<Side>)> {
     let mut client = Side::from(hub);
     client.say(server).await?;
-    let server = UnixStream::connect(client.hear().await?).await?;
-    Ok((client, server.into()))
+    let server = match &*client.hear().await? {
+        "" => None,
+        socket => Some(UnixStream::connect(socket).await?.into()),
+    };
+    Ok((client, server))
 }
 
 const PREFIX: &str = "pillion-run-";
@@ -143,6 +147,10 @@ async fn accept(listener: UnixListener, folder: PathBuf, tools: Tools) {
 
 async fn serve(mut client: Side, socket: PathBuf, tools: Tools) -> io::Result<()> {
     let name = client.hear().await?;
+    if let Some((replay, run)) = tools.replay() {
+        client.say("").await?;
+        return super::stand_in::serve(replay, run, &tools.tap(&name), client).await;
+    }
     let server = upstream(&mut client, &socket).await?;
     relay(&tools.tap(&name), client, server).await;
     Ok(())
@@ -181,7 +189,7 @@ async fn relay(tap: &Tap, client: Side, server: Side) {
 }
 
 /// A line with its ending. One that is too long to be read comes in pieces.
-async fn next_line(reader: &mut BufReader<OwnedReadHalf>) -> Option<Vec<u8>> {
+pub(super) async fn next_line(reader: &mut BufReader<OwnedReadHalf>) -> Option<Vec<u8>> {
     let mut line = Vec::new();
     let read = reader.take(MAX_MESSAGE as u64).read_until(b'\n', &mut line).await.ok()?;
     (read > 0).then_some(line)

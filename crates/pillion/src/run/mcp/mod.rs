@@ -4,6 +4,7 @@
 pub mod config;
 pub mod http;
 pub mod hub;
+mod stand_in;
 mod tap;
 pub mod wrap;
 

@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use pillion_bus::{Bus, Request, Target};
-use pillion_mcp::rpc::{Fault, Message};
+use pillion_eval::replay::{MCP_EVENT, Replay};
+use pillion_journal::{Context, Event, Journal, Scope, Source};
+use pillion_mcp::rpc::{self, Fault, Message};
 use pillion_wire::{Error, Payload, RunId, TraceParent, alias};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Node;
@@ -25,14 +27,19 @@ pub struct Tools {
     bus: Bus,
     run: Option<RunId>,
     count: Arc<AtomicU64>,
+    journal: Journal,
+    project: String,
+    replay: Option<Replay>,
 }
 
 /// One conversation. Dropping it records the unanswered calls as cancelled.
 pub struct Tap {
     tools: Tools,
-    server: String,
+    pub(super) server: String,
     /// By request id.
     open: Mutex<HashMap<String, Held>>,
+    /// The other requests, such as for the list of tools, which a replay has to answer too.
+    others: Mutex<HashMap<String, rpc::Request>>,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +52,14 @@ struct ToolCall {
 
 impl Tools {
     pub fn new(node: &Node) -> Self {
-        Self { bus: node.bus.clone(), run: None, count: Arc::default() }
+        Self {
+            bus: node.bus.clone(),
+            run: None,
+            count: Arc::default(),
+            journal: node.journal.clone(),
+            project: node.config.project.clone(),
+            replay: node.replay.clone(),
+        }
     }
 
     /// Files every call under `run`. Without one, each call finds its own.
@@ -58,8 +72,18 @@ impl Tools {
         self.count.load(Relaxed)
     }
 
+    /// Who answers in place of the servers, and for which run.
+    pub(super) fn replay(&self) -> Option<(&Replay, &RunId)> {
+        self.replay.as_ref().zip(self.run.as_ref())
+    }
+
     pub fn tap(&self, server: &str) -> Tap {
-        Tap { tools: self.clone(), server: server.into(), open: Mutex::default() }
+        Tap {
+            tools: self.clone(),
+            server: server.into(),
+            open: Mutex::default(),
+            others: Mutex::default(),
+        }
     }
 }
 
@@ -75,6 +99,12 @@ impl Tap {
                             tracing::warn!("a tool call is not recorded: {}", error.message)
                         }
                     }
+                }
+                Message::Request(request)
+                    if self.tools.run.is_some()
+                        && !["ping", "subscriptions/listen"].contains(&request.method.as_str()) =>
+                {
+                    self.others.lock().insert(key(&request.id), request);
                 }
                 Message::Notification { method, params } if method == "notifications/cancelled" => {
                     let params: Value = params.decode().unwrap_or_default();
@@ -92,6 +122,11 @@ impl Tap {
         }
         for message in messages(json) {
             let Message::Response { id, outcome } = message else { continue };
+            let other = self.others.lock().remove(&key(&id));
+            if let Some(request) = other {
+                self.note(request, outcome).await;
+                continue;
+            }
             let Some(call) = self.open.lock().remove(&key(&id)) else { continue };
             let result = outcome.map_err(refusal);
             call.end(result.and_then(|result| pillion_mcp::to_bus(&result, false))).await;
@@ -107,10 +142,35 @@ impl Tap {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.open.lock().is_empty()
+        self.open.lock().is_empty() && self.others.lock().is_empty()
     }
 
-    async fn begin(&self, params: &Payload) -> Result<Held, Error> {
+    async fn note(&self, asked: rpc::Request, outcome: Result<Payload, Fault>) {
+        #[derive(Serialize)]
+        struct Replied<'a> {
+            server: &'a str,
+            method: &'a str,
+            params: Option<&'a Payload>,
+            result: Option<&'a Payload>,
+            error: Option<&'a Fault>,
+        }
+        let Tools { journal, project, run, .. } = &self.tools;
+        let (server, method) = (&*self.server, asked.method.as_str());
+        let params = Some(&asked.params).filter(|params| !params.is_empty());
+        let (result, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
+        let data =
+            serde_json::value::to_raw_value(&Replied { server, method, params, result, error });
+        let run = run.as_ref().map(ToString::to_string).unwrap_or_default();
+        let source =
+            Source { id: "pillion-mcp".into(), integration: "mcp".into(), ..Source::default() };
+        let context = Context { project: project.clone(), run, ..Context::default() };
+        let event = Event { context, data: data.ok(), ..Event::new(source, MCP_EVENT) };
+        if let Err(error) = journal.ingest(vec![event], &Scope::All).await {
+            tracing::warn!("the answer of {server} to {method} is not recorded: {error}");
+        }
+    }
+
+    pub(super) async fn begin(&self, params: &Payload) -> Result<Held, Error> {
         let ToolCall { name, arguments, meta } = params.decode()?;
         let server = &self.server;
         let target = Target::tool(format!("{server}.{name}"))
@@ -128,7 +188,7 @@ impl Tap {
 }
 
 /// What `json` holds of JSON-RPC: one message, a batch as one old revision allows, or nothing.
-fn messages(json: &[u8]) -> Vec<Message> {
+pub(super) fn messages(json: &[u8]) -> Vec<Message> {
     let read = |json: &[u8]| Message::parse(json.trim_ascii().to_vec()).ok();
     if !json.trim_ascii_start().starts_with(b"[") {
         return read(json).into_iter().collect();

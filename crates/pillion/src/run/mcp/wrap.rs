@@ -48,7 +48,8 @@ impl Wrap {
         command.args(&self.command[1..]);
         let mut own = None;
         let ending = match self.connect(config, data, &mut own).await {
-            Ok((client, server)) => {
+            Ok((client, None)) => replayed(client).await,
+            Ok((client, Some(server))) => {
                 serve(command, client, server, own.as_ref().map(|own| &own.0)).await
             }
             Err(error) => {
@@ -68,7 +69,7 @@ impl Wrap {
         config: Result<Config, NodeError>,
         data: &Path,
         own: &mut Option<(Hub, Node)>,
-    ) -> anyhow::Result<(Side, Side)> {
+    ) -> anyhow::Result<(Side, Option<Side>)> {
         let mut found = None;
         if let Some(socket) = &self.socket {
             found = UnixStream::connect(socket).await.ok();
@@ -87,6 +88,13 @@ impl Wrap {
         let name = self.name.clone().unwrap_or_else(|| name_of(&self.command));
         Ok(hub::join(hub, &name).await?)
     }
+}
+
+/// The hub answers the client by itself.
+async fn replayed(Side { mut reader, mut writer }: Side) -> io::Result<Ending> {
+    tokio::spawn(async move { copy(&mut tokio::io::stdin(), &mut writer).await });
+    copy(&mut reader, &mut tokio::io::stdout()).await.ok();
+    Ok(Ending::Exited(0))
 }
 
 async fn serve(

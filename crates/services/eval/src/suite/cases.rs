@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::table;
 use crate::check::{Check, Text};
 use crate::invocation::{MAX_INPUT, fingerprint, is_case_id};
+use crate::replay::Recording;
 
 /// A task, and what must hold when the agent has done it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,6 +33,8 @@ pub struct Case {
     pub timeout: Option<Seconds>,
     /// What the state controller is told.
     pub state: Option<Scene>,
+    /// What a replay answers the agent with.
+    pub recording: Option<Recording>,
 }
 
 /// The part of a case that is for the state controller. Pillion does not look inside.
@@ -123,6 +126,12 @@ impl Reader {
                 (source, Value::Array(cases)) => keyed("", cases)
                     .into_iter()
                     .try_for_each(|(key, case)| self.add(&source, &key, case)),
+                // A suite of its own, as `pillion case add` writes, lends only its cases.
+                (source, Value::Object(mut suite)) if suite.contains_key("cases") => {
+                    keyed("cases", source.read("cases", suite["cases"].take())?)
+                        .into_iter()
+                        .try_for_each(|(key, case)| self.add(&source, &key, case))
+                }
                 (source, case) => self.add(&source, "", case),
             },
         }

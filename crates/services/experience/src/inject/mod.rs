@@ -46,6 +46,7 @@ pub struct Injector(Arc<Shared>);
 struct Shared {
     experience: Experience,
     project: String,
+    only: Option<String>,
     agents: HashSet<String>,
     /// The calls of `agents` that are under way.
     working: Mutex<HashSet<Uuid>>,
@@ -63,7 +64,18 @@ impl Injector {
         project: &str,
         agents: impl IntoIterator<Item = String>,
     ) -> Self {
+        Self::giving(None, experience, project, agents)
+    }
+
+    /// Like [`Self::new`], but if `only` names a lesson, no other is given.
+    pub fn giving(
+        only: Option<String>,
+        experience: Experience,
+        project: &str,
+        agents: impl IntoIterator<Item = String>,
+    ) -> Self {
         Self(Arc::new(Shared {
+            only,
             experience,
             project: project.into(),
             agents: agents.into_iter().collect(),
@@ -167,6 +179,7 @@ impl Shared {
             actor,
             query: task.text.chars().take(4096).collect(),
             limit: LIMIT,
+            only: self.only.clone(),
             issued_knowledge_ids: issued[issued.len().saturating_sub(64)..].to_vec(),
             ..HintRequest::default()
         };
