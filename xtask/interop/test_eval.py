@@ -10,9 +10,11 @@ import pytest
 
 from harness.dialects import Say, ToolCall
 from harness.lab import free_port
+from harness.mcp import python_server
 from harness.node import Node, pillion
-from harness.peers import binary
+from harness.peers import PROGRAMS, binary, peer
 from harness.provider import KEY, Provider, in_turn
+from harness.recording import pointed_at
 
 EXAMPLE = Path(__file__).parents[2] / "examples/injection"
 
@@ -86,3 +88,27 @@ def test_a_node_is_judged_through_its_target_door(lab):
         assert node.get(f"/v1/runs/{trial['run']}")["run"]["tool_calls"] == 1
     assert not any(b"It tells where" in asked.raw for asked in model.asked)
     assert all(b"Shipped." in asked.raw for asked in judge.asked)
+
+
+def test_a_command_with_a_wrapped_server_is_seen_directly_and_as_a_target(lab):
+    add = Say("", [ToolCall("add", {"a": 2, "b": 3})])
+    model = Provider(lab, lambda asked: Say("5") if len(asked.body["messages"]) > 2 else add)
+    (lab.dir / "instruction.txt").write_text("Use the calculator.")
+    wrapped = [binary("pillion"), "mcp-wrap", "--name", "calc", "--", *python_server()]
+    program = {
+        "command": str(peer("langgraph") / "bin/python"),
+        "args": [str(word) for word in (PROGRAMS / "mcp_graph_agent.py", "{{text}}", *wrapped)],
+        "env": pointed_at(model.url),
+        "cwd": str(lab.dir),
+    }
+    bridge = {"name": "bot", "type": "command", "config": program}
+    node = Node(lab, {"agent": "bot", "bridges": [bridge]})
+    checks = [{"tool_called": "calc.add"}, {"max_tool_calls": 1}]
+    suite = {"trials": 2, "cases": [{"prompt": "Add 2 and 3.", "checks": checks}]}
+    for agent in (program, {"url": node.url, "token": node.token}):
+        (lab.dir / "suite.json").write_text(json.dumps({**suite, "agent": agent}))
+        code, report = evaluate(lab, "suite.json", "--data", node.data)
+        assert code == 0, report
+        for trial in report["cases"][0]["trials"]:
+            steps = node.get(f"/v1/runs/{trial['run']}")["steps"]
+            assert [step["name"] for step in steps if step["kind"] == "tool"] == ["calc.add"]
