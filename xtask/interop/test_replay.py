@@ -65,6 +65,14 @@ def test_langgraph_agent_with_an_mcp_tool(lab):
     assert [message["content"] for message in live.asked[1].body["messages"][-2:]] == ["9", "5"]
     assert not (checkout / "server-started").exists()
 
+    # An agent that has dropped the wrap gets no reply that would make it call the real tool.
+    shutil.copy(lab.dir / "instruction.txt", checkout)
+    suite = (checkout / CASE).read_text()
+    wrap = slice(suite.index('  - "{{text}}"'), suite.index("  - sh\n"))
+    (checkout / CASE).write_text(suite.replace(suite[wrap], '  - "{{text}}"\n'))
+    code, said = evaluate(lab, checkout, "--replay")
+    assert (code, "before it reached calc" in said) == (1, True), said
+
 
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 def test_tools_inside_the_agent_need_leave(lab, api):

@@ -31,6 +31,7 @@ pub async fn redirect_commands(node: &Node, extensions: &mut pillion_bus::Extens
         let hub =
             hub.map_err(|error| Error::unavailable(format!("cannot make a socket: {error}")))?;
         own.insert(hub::VARIABLE.into(), hub.socket().display().to_string());
+        own.extend(replayed.map(|_| (hub::REPLAYING.into(), "1".into())));
         let mut pass = gateway.pass(run);
         let dotenv = Dotenv::find(&[]);
         if replayed == Some(Mode::All) {

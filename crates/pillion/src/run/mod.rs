@@ -165,10 +165,15 @@ impl Session {
         // A case needs the words apart again, and to know whether we chose the program's servers.
         if words.iter().any(|word| word.is_empty() || word.contains(' ')) {
             // Some secrets are known only by the word before them.
-            let whole = redact::text(request["command"].as_str().unwrap_or_default());
-            let safe = words.iter().map(|word| redact::text(word));
-            let safe =
-                safe.map(|it| if whole.contains(&*it) { it } else { "<redacted:word>".into() });
+            let safe = words.iter().enumerate().map(|(at, word)| {
+                let (alone, context) =
+                    (redact::text(word), words[at.saturating_sub(2)..=at].join(" "));
+                if redact::text(&context).ends_with(&*alone) {
+                    alone
+                } else {
+                    "<redacted:word>".into()
+                }
+            });
             request["words"] = safe.collect();
         }
         if self.servers.is_some() {

@@ -81,6 +81,7 @@ pub fn offline(
         ("ANTHROPIC_API_URL", nowhere, true),
         ("ANTHROPIC_API_BASE", nowhere, true),
         ("ANTHROPIC_API_KEY", KEY, true),
+        ("ANTHROPIC_AUTH_TOKEN", KEY, is_set("ANTHROPIC_AUTH_TOKEN")),
     ];
     let wanted = variables.into_iter().filter(|(_, _, wanted)| *wanted);
     wanted.map(|(name, value, _)| (name.into(), value.into())).collect()

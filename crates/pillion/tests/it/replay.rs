@@ -82,7 +82,8 @@ fn a_case_replays_offline_until_the_agent_changes() {
     assert_eq!(case.matches("Be kind.").count(), 1, "{case}");
     eval(&folder, 0, &[CASE, "--replay", "--trials", "4"]);
     fs::write(folder.path("all.yaml"), format!("agent: clerk\ncases: [{CASE}]")).unwrap();
-    eval(&folder, 0, &["all.yaml", "--replay"]);
+    eval(&folder, 0, &["--replay", "all.yaml"]);
+    eval(&folder, 2, &[CASE, "--replay", "tool"]);
 
     configure(&folder, "{{secret:NOT_SET}}", "no-such-server", "Be rude.");
     let said = eval(&folder, 1, &[CASE, "--replay"]);

@@ -22,7 +22,8 @@ use super::{Exit, Usage, output};
 #[derive(Args)]
 pub struct Eval {
     /// The suite, a YAML or JSON file
-    suite: PathBuf,
+    #[arg(required_unless_present = "replay")]
+    suite: Option<PathBuf>,
     /// Run only this case; may be repeated
     #[arg(long = "case", value_name = "ID")]
     cases: Vec<String>,
@@ -81,13 +82,14 @@ impl Eval {
     }
 
     fn suite(&self) -> anyhow::Result<Suite> {
-        let mut suite = Suite::load(&self.suite)?;
+        let path = self.suite.as_deref().xor(self.replay.suite());
+        let path =
+            path.ok_or_else(|| Usage("name one suite; --replay takes `all` or `tools`".into()))?;
+        let mut suite = Suite::load(path)?;
         if let Some(id) =
             self.cases.iter().find(|id| suite.cases.iter().all(|case| case.id != **id))
         {
-            return Err(
-                Usage(format!("--case: {} has no case `{id}`", self.suite.display())).into()
-            );
+            return Err(Usage(format!("--case: {} has no case `{id}`", path.display())).into());
         }
         suite.cases.retain(|case| self.cases.is_empty() || self.cases.contains(&case.id));
         suite.trials = self.trials.unwrap_or(suite.trials);

@@ -1,8 +1,8 @@
 //! `pillion eval --replay`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use pillion_agent::AgentBridge;
 use pillion_bus::bridge::Spec;
 use pillion_bus::{Registration, Target};
@@ -18,20 +18,13 @@ use crate::{Config, Node};
 #[derive(Args)]
 #[group(skip)]
 pub struct Flags {
-    /// Answer the agent from each case's recording, and show where it first differs
+    /// Answer the agent from each case's recording, and show where it first differs: `all` of it,
+    /// offline, or only `tools`
     #[arg(long, value_name = "WHAT", num_args = 0..=1, default_missing_value = "all")]
-    replay: Option<Replayed>,
+    replay: Option<String>,
     /// Let a replay run the tools that it cannot stand in for
     #[arg(long, requires = "replay")]
     allow_live_tools: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Replayed {
-    /// Models and tools, offline and with no key
-    All,
-    /// Tools alone; the model is live
-    Tools,
 }
 
 /// A replay, and the models that it must serve in place of the config's.
@@ -43,7 +36,12 @@ pub struct Plan {
 impl Flags {
     /// Whether no live model is asked.
     pub fn is_offline(&self) -> bool {
-        self.replay == Some(Replayed::All)
+        self.replay.as_ref().is_some_and(|what| what != "tools")
+    }
+
+    /// In `--replay FILE`, the word after the flag is the suite.
+    pub fn suite(&self) -> Option<&Path> {
+        self.replay.as_deref().filter(|what| !["all", "tools"].contains(what)).map(Path::new)
     }
 
     /// Fits the recorded cases of `suite` to this machine.
@@ -65,8 +63,10 @@ impl Flags {
         agent: &AgentSpec,
         config: &mut Config,
     ) -> anyhow::Result<Option<Plan>> {
-        let Some(replayed) = self.replay else { return Ok(None) };
-        let mode = if replayed == Replayed::All { Mode::All } else { Mode::Tools };
+        if self.replay.is_none() {
+            return Ok(None);
+        }
+        let mode = if self.is_offline() { Mode::All } else { Mode::Tools };
         let replay = Replay::new(mode, self.allow_live_tools, paths(suite));
         for case in &suite.cases {
             replay.admit(case).map_err(|why| Usage(format!("--replay: {why}")))?;

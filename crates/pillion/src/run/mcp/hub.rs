@@ -23,6 +23,9 @@ use super::tap::Tap;
 /// Names the socket of the run that a process belongs to.
 pub const VARIABLE: &str = "PILLION_RUN_SOCKET";
 
+/// Set in a replay, where a wrap that finds no hub must not start its server.
+pub const REPLAYING: &str = "PILLION_REPLAYING";
+
 const SOCKET: &str = "hub";
 
 /// Serves until it is dropped, and then removes its folder.

@@ -52,6 +52,7 @@ impl Wrap {
             Ok((client, Some(server))) => {
                 serve(command, client, server, own.as_ref().map(|own| &own.0)).await
             }
+            Err(error) if is_replaying() => Err(io::Error::other(error.to_string())),
             Err(error) => {
                 tracing::warn!("this server's tool calls are not recorded: {error:#}");
                 Err(command.exec())
@@ -79,6 +80,7 @@ impl Wrap {
         }
         let hub = match found {
             Some(hub) => hub,
+            None if is_replaying() => anyhow::bail!("the replay is over"),
             None => {
                 let node = start_node(config?, data).await?;
                 let (hub, _) = own.insert((Hub::start(Tools::new(&node))?, node));
@@ -88,6 +90,10 @@ impl Wrap {
         let name = self.name.clone().unwrap_or_else(|| name_of(&self.command));
         Ok(hub::join(hub, &name).await?)
     }
+}
+
+fn is_replaying() -> bool {
+    std::env::var_os(hub::REPLAYING).is_some()
 }
 
 /// The hub answers the client by itself.

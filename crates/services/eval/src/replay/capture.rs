@@ -47,7 +47,7 @@ pub(super) fn capture(
     let mcp = mcp_replies(run, paths);
     let (mut calls, mut live_tools, mut writer) = (Vec::new(), BTreeSet::new(), Writer::default());
 
-    for step in run.steps.iter().filter(|step| reach.is_own(step)) {
+    for step in run.steps.iter().filter(|step| step.repeats.is_none() && reach.is_own(step)) {
         let observed = step.provenance == Provenance::Observed;
         if step.kind != StepKind::Model && !(observed && reach.stands_in(step, &mcp)) {
             live_tools.insert(step.name.clone());
@@ -84,7 +84,11 @@ pub(super) fn capture(
         }
         calls.push(call);
     }
-    Ok(Written { live_tools: live_tools.into_iter().collect(), calls, mcp })
+    let early = run.events.iter().take_while(|event| event.r#type != "model.started");
+    let early = early.filter(|event| event.r#type == MCP_EVENT && !reach.handed_servers);
+    let early = early.filter_map(|event| value(&event.data)["server"].as_str().map(String::from));
+    let connects_first = early.collect::<BTreeSet<_>>().into_iter().collect();
+    Ok(Written { live_tools: live_tools.into_iter().collect(), connects_first, calls, mcp })
 }
 
 /// Which steps of a run its agent makes itself, and where they would go in a replay.

@@ -97,7 +97,12 @@ impl Replay {
             Kind::Tool => Callee::Tool(info.target.to_string()),
             Kind::Agent => Callee::Agent(info.target.to_string()),
         };
-        let (recording, at) = self.with_tape(&info.run, |tape| tape.take(&callee, request))?;
+        let (recording, at) = self.with_tape(&info.run, |tape| {
+            if info.kind == Kind::Model {
+                tape.require_servers();
+            }
+            tape.take(&callee, request)
+        })?;
         let Recorded { status, reply, raw, error, .. } = &recording.calls[at].0;
         if let (None, Some(error)) = (status, error) {
             let error = Error::from_payload(&paths.reveal(error.clone()).into());
@@ -155,6 +160,7 @@ impl Replay {
         // The tools of an agent on the bus all cross it.
         let harmless = self.0.allow_live_tools || call.info().parent.is_some();
         self.with_tape(&call.info().run, |tape| {
+            tape.require_servers();
             let live = if harmless { Vec::new() } else { tape.recording.unserved(&request) };
             if !live.is_empty() {
                 let why = format!("the model is offered {}", would_run_live(&live));

@@ -22,6 +22,7 @@ pub struct Recording(Arc<Contents>);
 #[derive(Debug)]
 pub struct Contents {
     pub(super) live_tools: Vec<String>,
+    pub(super) connects_first: Vec<String>,
     pub(super) mcp: Vec<McpReply>,
     pub(super) calls: Vec<(Recorded, Callee, Request)>,
 }
@@ -33,6 +34,9 @@ pub(super) struct Written {
     /// The tools that the run used where we cannot stand in for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub live_tools: Vec<String>,
+    /// The MCP servers that the agent reached before it asked any model.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connects_first: Vec<String>,
     pub calls: Vec<Recorded>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mcp: Vec<McpReply>,
@@ -140,7 +144,9 @@ impl Deref for Recording {
 impl TryFrom<Written> for Recording {
     type Error = String;
 
-    fn try_from(Written { live_tools, calls, mcp }: Written) -> Result<Self, String> {
+    fn try_from(
+        Written { live_tools, connects_first, calls, mcp }: Written,
+    ) -> Result<Self, String> {
         let (mut read, mut requests) = (Vec::new(), HashMap::new());
         for mut recorded in calls {
             let number = recorded.call;
@@ -162,7 +168,7 @@ impl TryFrom<Written> for Recording {
             }
             read.push((recorded, callee, request));
         }
-        Ok(Self(Arc::new(Contents { live_tools, mcp, calls: read })))
+        Ok(Self(Arc::new(Contents { live_tools, connects_first, mcp, calls: read })))
     }
 }
 

@@ -41,6 +41,18 @@ impl Tape {
         self.stopped.get_or_insert((outcome, why));
     }
 
+    /// An agent that no longer reaches a server through us asks its model just the same, and the
+    /// reply would make it call the real tool.
+    pub fn require_servers(&mut self) {
+        let heard =
+            |name: &String| self.given.iter().any(|at| self.recording.mcp[*at].server == *name);
+        if let Some(server) = self.recording.connects_first.iter().find(|name| !heard(name)) {
+            let why =
+                format!("the agent asked its model before it reached {server} through `mcp-wrap`");
+            self.stop(Outcome::Failed, why);
+        }
+    }
+
     /// The place of the first due call that is this one. Any may come next, since calls that ran
     /// side by side have no order, and a request that depends on a reply holds that reply.
     pub fn take(&mut self, callee: &Callee, request: Value) -> Option<(Recording, usize)> {
