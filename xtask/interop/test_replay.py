@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -99,3 +100,19 @@ def test_a_live_model_is_not_offered_a_live_tool(lab):
     code, said = evaluate(lab, lab.dir, "--replay", "tools", variables=pointed_at(provider.url))
     assert (code, "(add)" in said) == (3, True), said
     assert len(provider.asked) == 1
+
+
+def test_a_piped_prompt_keeps_its_line_break(lab):
+    provider = Provider(lab, in_turn(Say("It is 5.")))
+    (lab.dir / "agent.py").write_text(
+        "import json, os, sys, urllib.request as r\n"
+        "body = {'model': 'm', 'messages': [{'role': 'user', 'content': sys.stdin.read()}]}\n"
+        "url = os.environ['OPENAI_BASE_URL'] + '/chat/completions'\n"
+        "print(r.urlopen(url, json.dumps(body).encode()).read().decode())\n"
+    )
+    piped = ["sh", "-c", 'echo "Add 2 and 3." | "$@"', "sh", binary("pillion"), "run", "--"]
+    env = {"PATH": os.environ["PATH"], "HOME": str(lab.dir), **pointed_at(provider.url)}
+    lab.run(*piped, sys.executable, "agent.py", env=env)
+    add_case(lab)
+    code, said = evaluate(lab, lab.dir, "--replay")
+    assert code == 0, said

@@ -40,7 +40,8 @@ impl Draft {
         let recording = capture(run, exchanges, paths)?;
         let task = run.task.as_deref().filter(|task| !task.trim().is_empty());
         let task = task.ok_or("it has no task: no prompt to an agent or a model was recorded")?;
-        let prompt = paths.hide_text(task);
+        let first = exchanges.first().map(|it| value(&it.request)).unwrap_or_default();
+        let prompt = paths.hide_text(as_sent(&first, task).unwrap_or(task));
         let id = id.unwrap_or_else(|| id_for(&prompt));
         let mut case = json!({"id": id, "prompt": prompt, "checks": checks(run, paths)});
         if recording.calls.iter().any(|call| call.model.is_some()) {
@@ -70,6 +71,16 @@ impl Draft {
         let exact = |text: &String| Source::parse("", text).is_ok_and(|(_, read)| read == suite);
         let text = serde_saphyr::to_string(&suite).ok().filter(exact);
         format!("{HEADING}{}", text.unwrap_or_else(|| format!("{suite:#}\n")))
+    }
+}
+
+/// A run's task is trimmed, but the agent must get it with the line break that it came with.
+fn as_sent<'a>(request: &'a Value, task: &str) -> Option<&'a str> {
+    match request {
+        Value::String(text) => (text.trim() == task.trim()).then_some(text.as_str()),
+        Value::Array(items) => items.iter().rev().find_map(|item| as_sent(item, task)),
+        Value::Object(fields) => fields.values().find_map(|field| as_sent(field, task)),
+        _ => None,
     }
 }
 
