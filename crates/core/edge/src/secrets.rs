@@ -22,6 +22,20 @@ pub fn expand(text: &str, key: &str) -> Result<String, SetupError> {
     expand_from(text, key, |name| std::env::var(name))
 }
 
+/// Registers each of our variables whose name says that it holds a secret, for a command whose child
+/// inherits them and may repeat one. Short values are placeholders, such as `not-needed`.
+pub fn register_environment() {
+    for (name, value) in std::env::vars_os() {
+        if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
+            && value.len() >= 12
+            && names_secret(name, value)
+            && !Path::new(value).exists()
+        {
+            register(value);
+        }
+    }
+}
+
 /// `error` without any secret that is registered or has a known shape.
 pub fn scrubbed(mut error: Error) -> Error {
     fn scrub_value(value: &mut Value) {

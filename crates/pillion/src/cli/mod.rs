@@ -74,6 +74,9 @@ enum Command {
 
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
+        if matches!(self, Self::Run(_) | Self::McpWrap(_) | Self::Eval(_)) {
+            pillion_edge::secrets::register_environment();
+        }
         match self {
             Self::Demo(command) => command.run().await,
             Self::Run(command) => command.run().await,

@@ -137,3 +137,20 @@ fn secret_on_the_command_line_is_not_stored() {
     let record = folder.json(&["runs", "show", "last"]).to_string();
     assert!(record.contains("--user ann") && !record.contains("hunter2"), "{record}");
 }
+
+#[test]
+fn an_inherited_secret_stays_out_of_the_record_and_reports() {
+    const SECRET: &str = "no-known-shape-at-all";
+    let folder = Folder::empty();
+    let suite = "agent: {command: [sh, -c, 'echo I hold $MY_API_KEY']}
+cases: [{prompt: Hello., checks: [{answer_contains: nothing}]}]";
+    std::fs::write(folder.path("suite.yaml"), suite).unwrap();
+    let with_secret = |args| folder.command(args).env("MY_API_KEY", SECRET).output().unwrap();
+
+    let report = String::from_utf8(with_secret(&["eval", "suite.yaml", "--json"]).stdout).unwrap();
+    assert!(report.contains("I hold <redacted") && !report.contains(SECRET), "{report}");
+
+    assert!(with_secret(&["run", "--", "true", SECRET]).status.success());
+    let run = folder.ok(&["runs", "show", "last", "--json"]);
+    assert!(run.contains("<redacted") && !run.contains(SECRET), "{run}");
+}
