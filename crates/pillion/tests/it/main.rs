@@ -8,4 +8,5 @@ mod replay;
 mod run;
 mod run_mcp;
 mod serve;
+mod stores;
 mod support;

@@ -1,0 +1,35 @@
+//! Stores that releases wrote. A file in `tests/stores` is never changed: a new format adds one.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::Folder;
+
+#[test]
+fn a_format_1_store_opens_whole() {
+    let folder = Folder::with_config("knowledge: {embedding_model: none}");
+    fs::create_dir(folder.path(".pillion")).unwrap();
+    fs::write(folder.path(".pillion/journal.db"), include_bytes!("../stores/format-1.db")).unwrap();
+    let each = |list: &Value, key: &str| {
+        Value::from_iter(list.as_array().unwrap().iter().map(|item| item[key].clone()))
+    };
+
+    let runs = folder.json(&["runs", "list"]);
+    assert_eq!(each(&runs["runs"], "title"), json!(["Greet me.", "Please refund order 1001."]));
+
+    let chat = folder.json(&["runs", "show", "last"]);
+    assert_eq!(chat["answer"], "Good morning.");
+    assert_eq!(chat["run"]["total_tokens"], 12);
+
+    let demo = folder.json(&["runs", "show", "last", "--project", "demo"]);
+    assert_eq!(
+        each(&demo["steps"], "status"),
+        json!(["completed", "failed", "completed", "completed"])
+    );
+    assert_eq!(demo["steps"][1]["arguments"], json!({"order_id": "1001"}));
+
+    assert!(folder.ok(&["hints", "small gloves"]).contains("Gloves run small"));
+    assert!(folder.ok(&["knowledge", "list", "--project", "demo"]).contains("shop.lookup_order"));
+    assert_eq!(each(&folder.json(&["token", "list"])["tokens"], "subject"), json!(["ci"]));
+}
