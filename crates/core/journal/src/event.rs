@@ -11,6 +11,9 @@ pub const SCHEMA: &str = "temporality.event/1";
 /// The source of recorded events. No client can report under it.
 pub const RECORDER_SOURCE: &str = "pillion";
 
+/// The source of the events that OpenTelemetry spans become.
+pub const SPAN_SOURCE: &str = "otlp";
+
 /// Something that happened. A missing field reads as blank, so that validation can name it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

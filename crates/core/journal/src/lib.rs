@@ -29,7 +29,9 @@ use std::sync::Arc;
 
 pub use error::Error;
 use error::Result;
-pub use event::{Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, Source};
+pub use event::{
+    Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, SPAN_SOURCE, Source,
+};
 pub use ingest::{Batch, IngestResult, IngestStatus, Ingested};
 pub use jobs::{Extraction, Job, Line};
 pub use json::Json;

@@ -212,7 +212,7 @@ impl Journal {
         let (events, _) = Page::ALL.cut(self.store.events(filter, Page::ALL).await?);
         let mut steps = steps::pair(&events, run);
         if run.mixed {
-            repeats::fold(&mut steps, run);
+            repeats::fold(&events, &mut steps, run);
         }
         Ok((events, steps))
     }

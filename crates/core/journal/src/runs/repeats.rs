@@ -1,10 +1,10 @@
 //! Finds the reported steps that tell of a call which was recorded too.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{Run, Step, StepKind, StepStatus, milliseconds};
 use crate::conversation::tools::{Signature, same_tool};
-use crate::event::{Provenance, nanos};
+use crate::event::{Event, Provenance, SPAN_SOURCE, nanos};
 
 /// How many unmatched records of one name a report is compared with.
 const LOOK_AHEAD: usize = 512;
@@ -14,8 +14,11 @@ const SLACK_MS: f64 = 50.0;
 
 /// Sets [`Step::repeats`], and takes what was counted twice out of `run`. Each record has at most
 /// one repeat.
-pub(super) fn fold(steps: &mut [Step], run: &mut Run) {
-    for (told, seen) in matches(steps) {
+pub(super) fn fold(events: &[Event], steps: &mut [Step], run: &mut Run) {
+    // A span is matched with the record as it arrives, so one that became a step is a call of its own.
+    let spans = events.iter().filter(|event| event.source.id == SPAN_SOURCE);
+    let settled = spans.map(|event| event.event_id.as_str()).collect();
+    for (told, seen) in matches(steps, &settled) {
         steps[told].repeats = Some(steps[seen].id.clone());
         let (told, seen) = (&steps[told], &steps[seen]);
         let calls =
@@ -40,10 +43,11 @@ pub(super) fn fold(steps: &mut [Step], run: &mut Run) {
 }
 
 /// The places of each repeat and of its record. The closest likenesses are taken first.
-fn matches(steps: &[Step]) -> Vec<(usize, usize)> {
+fn matches(steps: &[Step], settled: &HashSet<&str>) -> Vec<(usize, usize)> {
     let (mut reported, mut recorded) = (Vec::new(), HashMap::<_, VecDeque<_>>::new());
     for (place, step) in steps.iter().enumerate().filter(|(_, step)| step.kind != StepKind::Agent) {
         match step.provenance {
+            Provenance::Reported if settled.contains(step.id.as_str()) => {}
             Provenance::Reported => reported.push(Witness::new(place, step)),
             _ => recorded.entry(key(step)).or_default().push_back(Witness::new(place, step)),
         }

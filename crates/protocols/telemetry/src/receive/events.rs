@@ -1,14 +1,11 @@
 //! Writes spans as events, in the shapes that recorded calls have.
 
 use jiff::Timestamp;
-use pillion_journal::{Actor, Context, Event, Source, StepKind};
+use pillion_journal::{Actor, Context, Event, SPAN_SOURCE, Source, StepKind};
 use serde_json::{Value, json};
 
 use super::messages;
 use super::span::{Call, Span};
-
-/// The source of the events that spans become.
-pub const SOURCE: &str = "otlp";
 
 /// Stands for a span whose call is already counted.
 pub const MERGED: &str = "span.merged";
@@ -65,8 +62,11 @@ impl Writer<'_> {
 
     fn event(&self, span: &Span, part: &str, kind: &str, at: Timestamp, mut data: Value) -> Event {
         data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
-        let source =
-            Source { id: SOURCE.into(), integration: "opentelemetry".into(), ..Source::default() };
+        let source = Source {
+            id: SPAN_SOURCE.into(),
+            integration: "opentelemetry".into(),
+            ..Source::default()
+        };
         let context = Context {
             project: self.project.into(),
             run: self.run.into(),

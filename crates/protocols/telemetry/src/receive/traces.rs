@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use futures_util::future::try_join_all;
 use pillion_journal::{
-    Batch, Error, Event, EventQuery, Journal, RECORDER_SOURCE, RunQuery, Scope, StepKind,
+    Batch, Error, Event, EventQuery, Journal, RECORDER_SOURCE, RunQuery, SPAN_SOURCE, Scope,
+    StepKind,
 };
 use pillion_wire::RunId;
 use tokio::sync::Mutex;
 
-use super::events::{self, SOURCE, Writer};
+use super::events::{self, Writer};
 use super::known::Known;
 use super::recorded::{self, Calls, SKEW};
 use super::span::Span;
@@ -214,7 +215,7 @@ fn skip_plain_parents(spans: &mut [Span]) {
 fn reported(sender: &Sender, trace: u128) -> EventQuery {
     EventQuery {
         project: Some(sender.project.clone()),
-        source_id: Some(SOURCE.into()),
+        source_id: Some(SPAN_SOURCE.into()),
         task: Some(RunId::from_trace(trace).to_string()),
         ..EventQuery::default()
     }
