@@ -10,6 +10,7 @@ function init(args)
     wrk.method = "POST"
     wrk.body = args[3]
     wrk.headers["Content-Type"] = "application/json"
+    wrk.headers["Accept"] = "application/json, text/event-stream"
   end
 end
 

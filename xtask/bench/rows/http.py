@@ -1,4 +1,4 @@
-"""`pillion serve` beside OpenAgentIO's HTTP adapter and MCP bridge, under load from wrk."""
+"""`pillion serve` beside OpenAgentIO's HTTP adapter and Python's MCP, under load from wrk."""
 
 import json
 from functools import partial
@@ -9,7 +9,7 @@ from bench.wrk import wrk
 from harness.lab import Lab, free_port
 from harness.mcp import sample_bridge
 from harness.node import ECHO, Config, Node
-from harness.peers import binary
+from harness.peers import PROGRAMS, binary, peer
 
 
 def echo(lab: Lab, size: int = SMALL, record: bool = False) -> Sides[Measure]:
@@ -21,13 +21,7 @@ def echo(lab: Lab, size: int = SMALL, record: bool = False) -> Sides[Measure]:
     def side(url: str) -> Measure:
         return wrk(lab, f"{url}/v1/agents/echo/invoke", node.token, body=body, expect=body)
 
-    def ours(seconds: int) -> float:
-        rate = side(node.url)(seconds)
-        if record:
-            # A read waits for the recorder, whose backlog would otherwise slow the next side.
-            node.last_run()
-        return rate
-
+    ours = recorded(node, side(node.url)) if record else side(node.url)
     return Sides(ours, side(adapter(lab, node.token, [])), side(f"http://127.0.0.1:{port}"))
 
 
@@ -42,6 +36,31 @@ def mcp_tool(lab: Lab) -> Sides[Measure]:
     return Sides(side(node.url), side(adapter(lab, node.token, [sample_bridge()])))
 
 
+def mcp_door(lab: Lab) -> Sides[Measure]:
+    node, port = Node(lab, {"bridges": [ECHO]}), free_port()
+    python = peer("mcp-python-fast") / "bin/python"
+    lab.start(python, PROGRAMS / "mcp_echo.py", port).wait_for_port(port)
+    said = text(SMALL - 16)
+    params = {"name": "echo", "arguments": {"text": said}}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+
+    def side(url: str) -> Measure:
+        return wrk(lab, f"{url}/mcp", node.token, body=body, expect=said)
+
+    return Sides(recorded(node, side(node.url)), side(f"http://127.0.0.1:{port}"))
+
+
+def recorded(node: Node, measure: Measure) -> Measure:
+    """Waits for the recorder after each round, since its backlog would slow the next side."""
+
+    def round_(seconds: int) -> float:
+        rate = measure(seconds)
+        node.last_run()
+        return rate
+
+    return round_
+
+
 def adapter(lab: Lab, token: str, bridges: list[Config]) -> str:
     port = free_port()
     lab.start(*sdk(), "http", port, token, json.dumps(bridges)).wait_for_port(port)
@@ -54,4 +73,5 @@ ROWS = [
     Row("http-large", "HTTP invoke, 16 KiB, not recorded", ADAPTER, 22, partial(echo, size=LARGE)),
     Row("http-recorded", "HTTP invoke, recorded", ADAPTER, 5.6, partial(echo, record=True)),
     Row("mcp-tool", "`mcp_tool` over stdio, not recorded", "Python bridge", 10, mcp_tool),
+    Row("mcp-door", "MCP door, recorded", "Python `mcp` server", 10, mcp_door),
 ]

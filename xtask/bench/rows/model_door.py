@@ -4,6 +4,7 @@ import json
 from functools import partial
 
 from bench.row import CALLERS, SMALL, Measure, Row, Sides, text
+from bench.rows.http import recorded
 from bench.wrk import wrk
 from harness.dialects import Say, completions
 from harness.lab import Lab, free_port
@@ -29,13 +30,7 @@ def door(lab: Lab, record: bool = False) -> Sides[Measure]:
     def side(url: str) -> Measure:
         return wrk(lab, f"{url}/v1/chat/completions", node.token, body=body, expect=reply)
 
-    def ours(seconds: int) -> float:
-        rate = side(node.url)(seconds)
-        if record:
-            # A read waits for the recorder, whose backlog would otherwise slow the next side.
-            node.last_run()
-        return rate
-
+    ours = recorded(node, side(node.url)) if record else side(node.url)
     return Sides(ours, side(f"http://{proxy}"))
 
 
