@@ -20,7 +20,9 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
     pillion_telemetry::Receiver::new(node.journal.clone(), &node.config.project).mount(&mut routes);
     node.experience.mount(&mut routes);
     node.extraction.extractor.mount(&mut routes);
-    pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All).mount(&mut routes);
+    let others = pillion_edge::rpc::Dispatcher::default();
+    let mcp = pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All);
+    mcp.beside(others).mount(&mut routes);
     let models = pillion_chat::door::Door::new(node.bus.clone());
     if node.config.record { models.hook(node.linker.clone()) } else { models }.mount(&mut routes);
     routes

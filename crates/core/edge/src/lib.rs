@@ -6,6 +6,7 @@ pub mod client;
 pub mod context;
 pub mod document;
 pub mod process;
+pub mod rpc;
 pub mod secrets;
 pub mod server;
 pub mod settings;

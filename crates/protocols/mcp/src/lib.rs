@@ -10,7 +10,6 @@
 //! revisions included, where a library parses them into its types and writes them again. It also
 //! has to share one endpoint with other JSON-RPC methods, and keep no state for a session.
 
-pub mod rpc;
 pub mod sample;
 
 mod bridge;

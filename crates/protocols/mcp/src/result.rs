@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::rpc::Fault;
+use pillion_edge::rpc::Fault;
 
 /// The kinds of content that the bus carries as they are. Any other is wrapped as `data`.
 const PLAIN_KINDS: [&str; 3] = ["text", "image", "resource"];

@@ -2,8 +2,8 @@
 
 use std::io;
 
+use pillion_edge::rpc::{Fault, Message, Request, response};
 use pillion_eval::replay::Replay;
-use pillion_mcp::rpc::{Fault, Message, Request, response};
 use pillion_mcp::{Origin, from_bus};
 use pillion_wire::{Error, Payload};
 use serde_json::{Value, json};

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use pillion_bus::{Bus, Request, Target};
+use pillion_edge::rpc::{self, Fault, Message};
 use pillion_eval::replay::{MCP_EVENT, Replay};
 use pillion_journal::{Context, Event, Journal, Scope, Source};
-use pillion_mcp::rpc::{self, Fault, Message};
 use pillion_wire::{Error, Payload, RunId, TraceParent, alias};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use pillion_wire::{Error, Payload};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::rpc::{self, Fault};
+use pillion_edge::rpc::{self, Fault};
 
 /// Our answer to a request from the server. We have no files to share, no model and no person.
 fn answer(method: &str) -> Result<Value, Fault> {

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::{Client, Link, Outbound, Server, ignore};
 use crate::protocol::{self, HANDSHAKE, Meta, STATELESS};
-use crate::rpc;
+use pillion_edge::rpc;
 
 /// How long a child may leave a stateless greeting unanswered before it is offered a handshake.
 const PROBE: Duration = Duration::from_secs(5);

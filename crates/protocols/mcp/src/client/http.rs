@@ -20,7 +20,7 @@ use super::{Outbound, Outcome, Progress, Signals};
 use super::{cancellation, ignore, own_id, refused, unreadable};
 use crate::MAX_MESSAGE;
 use crate::protocol::{METHOD_HEADER, PROGRESS, SESSION_HEADER, STATELESS, VERSION_HEADER};
-use crate::rpc::{Fault, Message};
+use pillion_edge::rpc::{Fault, Message};
 
 /// How long we wait for what no caller needs, such as the end of a session.
 const COURTESY: Duration = Duration::from_secs(2);

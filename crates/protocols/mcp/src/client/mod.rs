@@ -21,7 +21,7 @@ use self::http::Http;
 pub use self::stdio::Program;
 use self::stdio::Stdio;
 use crate::protocol::{self, Meta};
-use crate::rpc::{self, Fault};
+use pillion_edge::rpc::{self, Fault};
 
 /// The most tools, and pages of tools, that one server may list.
 const MAX_TOOLS: usize = 10_000;

@@ -19,8 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::asks::reply_to;
 use super::{Outbound, Outcome, Progress, Signals, cancellation, own_id, refused};
 use crate::lines::{self, EDGE, Line};
-use crate::rpc::Message;
 use crate::{MAX_MESSAGE, protocol};
+use pillion_edge::rpc::Message;
 
 /// How many bytes of progress may wait for a slow caller. More is dropped, since waiting for one
 /// caller would stall every call on the pipe.

@@ -1,20 +1,20 @@
 //! The door: serving any number of clients over Streamable HTTP.
 
-use futures_util::{Stream, StreamExt};
-use http::header::{ACCEPT, CONTENT_TYPE, ORIGIN};
+use futures_util::StreamExt;
+use http::header::{ACCEPT, ORIGIN};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use pillion_edge::auth::Role;
 use pillion_edge::client::parse_url;
-use pillion_edge::server::{self, Access, IntoResponse, Request, Response, Routes};
-use pillion_edge::{Dialect, Failure, context, sse};
-use pillion_wire::{Envelope, Error, Payload, Uuid, event_type};
-use serde_json::{Value, json};
+use pillion_edge::server::{Access, IntoResponse, Request, Response, Routes};
+use pillion_edge::{Failure, context};
+use pillion_wire::{Envelope, Payload, Uuid, event_type};
+use serde_json::json;
 
 use super::{Answer, Asked, Body, Server, check_revision};
 use crate::protocol::{
     self, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, STATELESS, VERSION_HEADER,
 };
-use crate::rpc::{self, Fault, Message};
+use pillion_edge::rpc::{self, Fault, Message, events, whole};
 
 /// The most bytes in a request's body.
 const BODY_LIMIT: usize = 8 << 20;
@@ -24,16 +24,12 @@ const BODY_LIMIT: usize = 8 << 20;
 const CANCELLED: i64 = -32800;
 
 impl Server {
-    /// How a route of this door writes a refusal: as a JSON-RPC error.
-    pub const DIALECT: Dialect =
-        Dialect { error_body, too_large: StatusCode::PAYLOAD_TOO_LARGE, ..Dialect::BUS };
-
     /// The methods that a route of this door takes.
     pub const METHODS: [Method; 3] = [Method::POST, Method::GET, Method::DELETE];
 
     /// Adds `/mcp` and `/mcp/`, for tokens that may make calls.
     pub fn mount(self, routes: &mut Routes) {
-        let mut group = routes.group(Self::DIALECT, self);
+        let mut group = routes.group(rpc::DIALECT, self);
         for path in ["/mcp", "/mcp/"] {
             for method in Self::METHODS {
                 group.route(
@@ -71,7 +67,10 @@ impl Server {
             }
         }
         Ok(match Message::parse(request.bytes(BODY_LIMIT).await?) {
-            Ok(Message::Request(asked)) => self.respond_to(asked, &request, context).await,
+            Ok(Message::Request(asked)) => match self.others.find(&asked) {
+                Some(protocol) => protocol.answer(asked, &request).await,
+                None => self.respond_to(asked, &request, context).await,
+            },
             Ok(Message::Notification { method, params }) if method == protocol::CANCELLED => {
                 if let Some(client) = client(&request) {
                     self.running.cancel(&client, &params);
@@ -176,22 +175,4 @@ fn check_headers(asked: Asked, headers: &HeaderMap) -> Result<Asked, Fault> {
 fn takes_streams(headers: &HeaderMap) -> bool {
     let mut accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     accepted.any(|kinds| kinds.contains("text/event-stream"))
-}
-
-fn whole(status: StatusCode, id: &Payload, outcome: &Result<Payload, Fault>) -> Response {
-    let json = const { HeaderValue::from_static("application/json") };
-    (status, [(CONTENT_TYPE, json)], server::Body::from(rpc::response(id, outcome))).into_response()
-}
-
-fn events(messages: impl Stream<Item = Vec<u8>> + Send + 'static) -> Response {
-    sse::respond(messages.boxed(), |message, out| {
-        out.extend_from_slice(b"data: ");
-        out.extend_from_slice(message);
-        out.extend_from_slice(b"\n\n");
-    })
-}
-
-fn error_body(error: &Error) -> Value {
-    let fault = Fault::new(Fault::INVALID_REQUEST, &error.message);
-    json!({"jsonrpc": "2.0", "id": null, "error": fault.with_data(json!({"code": error.code}))})
 }

@@ -22,7 +22,7 @@ pub use self::catalog::Offer;
 use self::running::Running;
 use crate::protocol::{self, HANDSHAKE, Meta, STATELESS};
 use crate::result::{self, Origin};
-use crate::rpc::{self, Fault};
+use pillion_edge::rpc::{self, Fault};
 
 /// How long a change of targets may settle before clients hear of it. A bridge brings many at once.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -32,12 +32,20 @@ const SETTLE: Duration = Duration::from_millis(50);
 pub struct Server {
     catalog: Arc<Catalog>,
     running: Running,
+    others: rpc::Dispatcher,
 }
 
 impl Server {
     /// A server that offers `offer` from `bus`.
     pub fn new(bus: Bus, offer: Offer) -> Self {
-        Self { catalog: Arc::new(Catalog::new(bus, offer)), running: Running::default() }
+        let catalog = Arc::new(Catalog::new(bus, offer));
+        Self { catalog, running: Running::default(), others: rpc::Dispatcher::default() }
+    }
+
+    /// Shares the HTTP endpoint with other protocols, which are asked first.
+    #[must_use]
+    pub fn beside(self, others: rpc::Dispatcher) -> Self {
+        Self { others, ..self }
     }
 
     /// Answers one request. A tool call starts from `context`, which is what the transport knows.

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::running::Running;
 use super::{Asked, Body, Server};
 use crate::lines::{self, Line};
-use crate::rpc::{self, Fault, Message};
 use crate::{MAX_MESSAGE, protocol};
+use pillion_edge::rpc::{self, Fault, Message};
 
 /// How many requests may be open before we stop reading more.
 const MAX_OPEN: usize = 8192;

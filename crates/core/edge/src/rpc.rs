@@ -1,5 +1,8 @@
 //! JSON-RPC 2.0 messages over raw JSON. Nothing here knows of MCP.
 
+mod endpoint;
+
+pub use endpoint::{DIALECT, Dispatcher, Methods, events, whole};
 use pillion_wire::{Payload, Text};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;

@@ -1,0 +1,1 @@
+//! The Agent Control Contract: managed agents, the operator verbs, and a conformance suite.
