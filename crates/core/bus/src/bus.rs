@@ -193,10 +193,15 @@ impl Bus {
 
     /// Drains: refuses new runs, waits up to `grace` for open ones, ends what is left with an error,
     /// and sees everything sent to the broker. It returns whether all runs finished by themselves.
+    /// An earlier deadline from [`Gate::drain_within`] stands.
     pub async fn close(&self, grace: Duration) -> bool {
         let gate = self.gate();
-        gate.drain();
-        let finished = tokio::time::timeout(grace, self.idle()).await.is_ok();
+        gate.drain_within(grace);
+        let finished = tokio::select! {
+            biased;
+            idle = tokio::time::timeout(grace, self.idle()) => idle.is_ok(),
+            () = gate.overdue() => false,
+        };
         gate.close();
         // Ended calls need a moment to say so; a ticket that is only held may never come back.
         tokio::time::timeout(Duration::from_secs(1), self.idle()).await.ok();
@@ -262,9 +267,9 @@ impl Bus {
         let named_otherwise = chosen || !matches!(info.link, Link::Root | Link::Trace);
         let trace = named_otherwise.then(|| info.span().trace_id);
         let ticket = loop {
-            match gate.enter(&info.run, trace, lineage.accepted)? {
+            match gate.enter(&info, trace, lineage.accepted)? {
                 Some(ticket) => break ticket,
-                None => Box::pin(gate.wait_out_pause(&mut timeout)).await?,
+                None => Box::pin(gate.wait_out_pause(&info, &mut timeout)).await?,
             }
         };
 
@@ -273,7 +278,7 @@ impl Bus {
         let (handler, slot, timeout) = match (served, &self.shared.nats) {
             (Some(served), _) => {
                 let timeout = timeout.or(served.target.timeout).or(Some(settings.timeout));
-                match served.slot() {
+                match served.slot(info.actor.as_ref()) {
                     Ok(slot) => (Ok(served.handler.clone()), Some(slot), timeout),
                     Err(error) => (Err(error), None, None),
                 }

@@ -11,7 +11,7 @@ use tokio::task::coop;
 use crate::call::Handler;
 use crate::middleware::recovering;
 use crate::routes::Slot;
-use crate::{Bus, Call, CallInfo, Outcome, Ticket, Watch, nats};
+use crate::{Bus, Call, CallInfo, Outcome, Ticket, Watch, is_cancellation, nats};
 
 /// What the handler's side and the caller's side share.
 pub(crate) struct Exchange {
@@ -51,8 +51,8 @@ impl Admitted {
         Arc::get_mut(&mut self.exchange).expect("no handler has the call yet").outlet = outlet;
     }
 
-    /// Runs the handler until it returns, panics, runs out of time or outlasts a drain, and gives
-    /// the last frame. The caller passes that to [`Exchange::end`].
+    /// Runs the handler until it returns, panics, runs out of time, is cancelled or outlasts a
+    /// drain, and gives the last frame. The caller passes that to [`Exchange::end`].
     pub async fn run(&self) -> Envelope {
         let exchange = &self.exchange;
         let handler = match &self.handler {
@@ -68,9 +68,7 @@ impl Admitted {
             };
             tokio::select! {
                 error = deadline => error,
-                () = exchange.bus.gate().closed() => {
-                    Error::unavailable("the node stopped before the call finished")
-                }
+                error = self._ticket.revoked() => error,
             }
         };
         let result = tokio::select! {
@@ -79,7 +77,8 @@ impl Admitted {
             // A busy handler uses up the task's budget, which must not hide the deadline.
             error = coop::unconstrained(interrupted) => Err(error),
         };
-        match result {
+        // A handler may have made something else of the end of its nested calls.
+        match self._ticket.cancellation().map_or(result, Err) {
             Ok(reply) => {
                 let mut last = *reply.0;
                 last.answer(&exchange.info.request, exchange.bus.agent_id());
@@ -149,8 +148,12 @@ impl Exchange {
 
     /// Numbers the last frame and shows it to the observers.
     pub fn end(&self, last: &mut Envelope) {
-        let failed = last.event_type == event_type::ERROR;
-        self.end_as(if failed { Outcome::Failed } else { Outcome::Completed }, last);
+        let outcome = match last.event_type == event_type::ERROR {
+            false => Outcome::Completed,
+            true if last.error().is_some_and(|error| is_cancellation(&error)) => Outcome::Cancelled,
+            true => Outcome::Failed,
+        };
+        self.end_as(outcome, last);
     }
 
     fn end_as(&self, outcome: Outcome, last: &mut Envelope) {

@@ -39,7 +39,7 @@ pub enum Outcome {
     Completed,
     /// With an error, a timeout included.
     Failed,
-    /// The caller went away first.
+    /// The caller went away first, or the run was cancelled.
     Cancelled,
 }
 

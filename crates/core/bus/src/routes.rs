@@ -2,12 +2,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use pillion_wire::{Code, Error, Text};
 use tokio::sync::watch;
 
 use crate::Target;
 use crate::call::Handler;
+use crate::crowd::Crowd;
 
 /// Keeps a handler or a subscription in place. Dropping it takes that away; calls under way finish.
 #[must_use = "dropping a registration stops serving"]
@@ -39,10 +40,11 @@ pub(crate) struct Served {
     pub target: Arc<Target>,
     pub handler: Handler,
     running: AtomicUsize,
+    crowd: Mutex<Crowd>,
 }
 
-/// One of a handler's places for a running call.
-pub(crate) struct Slot(Arc<Served>);
+/// One of a handler's places for a running call, and the caller that it counts against.
+pub(crate) struct Slot(Arc<Served>, Option<Text>);
 
 /// Removes its handler from the routes when it is dropped.
 pub(crate) struct Routed {
@@ -54,7 +56,8 @@ pub(crate) struct Routed {
 impl Routes {
     pub fn add(self: &Arc<Self>, tenant: &str, target: Target, handler: Handler) -> Routed {
         let name = target.name.text().clone();
-        let served = Arc::new(Served { target: Arc::new(target), handler, running: 0.into() });
+        let (running, crowd) = Default::default();
+        let served = Arc::new(Served { target: Arc::new(target), handler, running, crowd });
         let tenant = Text::from(tenant);
         let mut tenants = self.tenants.write();
         tenants
@@ -93,20 +96,29 @@ impl Routes {
 }
 
 impl Served {
-    pub fn slot(self: &Arc<Self>) -> Result<Slot, Error> {
+    pub fn slot(self: &Arc<Self>, actor: Option<&Text>) -> Result<Slot, Error> {
         let running = self.running.fetch_add(1, Ordering::Relaxed);
-        let slot = Slot(self.clone());
+        let mut slot = Slot(self.clone(), None);
         let Target { name, concurrency, .. } = &*self.target;
-        if running >= *concurrency {
+        // Callers are counted only once the target is half full.
+        if running < *concurrency / 2 {
+            return Ok(slot);
+        }
+        let actor = actor.cloned().unwrap_or_default();
+        if !self.crowd.lock().admit(&actor, concurrency.saturating_sub(running)) {
             let message = format!("{name} is at its limit of {concurrency} calls at once");
             return Err(Error::new(Code::BackpressureDrop, message));
         }
+        slot.1 = Some(actor);
         Ok(slot)
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
+        if let Some(actor) = &self.1 {
+            self.0.crowd.lock().leave(actor);
+        }
         self.0.running.fetch_sub(1, Ordering::Relaxed);
     }
 }
