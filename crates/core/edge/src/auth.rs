@@ -3,10 +3,11 @@
 mod admin;
 mod caller;
 mod fixed;
+mod peer;
 mod stored;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use admin::{admin_token, read_admin_token};
 pub use caller::{Caller, Projects, Role};
@@ -15,7 +16,8 @@ use http::StatusCode;
 use http::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 use http::request::Parts;
 use http::uri::Authority;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+pub(crate) use peer::Peer;
 use pillion_journal::Journal;
 pub use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -56,22 +58,31 @@ impl Auth {
         self.0.everyone.is_some()
     }
 
-    /// The caller of a request, if `access` lets them in.
+    /// The caller of a request, if `access` lets them in. `certified` is the holder of the
+    /// connection's client certificate, who is the caller unless a known token says otherwise.
     pub(crate) fn admit(
         &self,
         head: &Parts,
         access: Access,
         dialect: Dialect,
+        certified: Option<&Arc<Caller>>,
     ) -> Result<Arc<Caller>, Failure> {
-        let (Access::Node(role) | Access::AnyProject(role)) = access else {
-            return Ok(Arc::clone(&self.0.nobody));
+        let role = match access {
+            Access::Open => return Ok(Arc::clone(&self.0.nobody)),
+            Access::Work => Role::Writer,
+            Access::Node(role) | Access::AnyProject(role) => role,
         };
-        let caller = match &self.0.everyone {
-            Some(everyone) => check_local(head).map(|()| Arc::clone(everyone))?,
-            None => self.identify(head, dialect)?,
+        let caller = match (certified, &self.0.everyone) {
+            (Some(holder), _) => self.identify(head, dialect).unwrap_or_else(|_| holder.clone()),
+            (None, Some(everyone)) => check_local(head).map(|()| Arc::clone(everyone))?,
+            (None, None) => self.identify(head, dialect)?,
         };
+        if caller.guest && !matches!(access, Access::Work) {
+            let why = format!("{} is not an operator, and may only send work", caller.subject);
+            return Err(Failure::forbidden(why));
+        }
         caller.require_role(role)?;
-        if let Access::Node(_) = access {
+        if let Access::Node(_) | Access::Work = access {
             caller.require_project(&self.0.project)?;
         }
         Ok(caller)
@@ -120,6 +131,7 @@ impl Auth {
             nobody: Arc::new(Caller::new("anonymous", Role::Reader, Projects::Only(Vec::new()))),
             fixed,
             stored: RwLock::default(),
+            certified: Mutex::default(),
             reloading: tokio::sync::Mutex::default(),
             journal,
         }))
@@ -134,6 +146,8 @@ struct Shared {
     nobody: Arc<Caller>,
     fixed: Callers,
     stored: RwLock<Callers>,
+    /// The holders of certificates that are connected, by subject and whether they are operators.
+    certified: Mutex<HashMap<(String, bool), Weak<Caller>>>,
     /// Held from reading the store to applying it, so that an old reading never undoes a new one.
     reloading: tokio::sync::Mutex<()>,
     journal: Journal,
@@ -147,7 +161,6 @@ fn hash(token: &[u8]) -> [u8; 32] {
 }
 
 /// A new token of 192 random bits. Its prefix lets redaction find it.
-/// A new secret, of the shape that redaction knows.
 pub fn mint() -> SecretString {
     let mut random = [0_u8; 24];
     getrandom::fill(&mut random).expect("the system gives random numbers");

@@ -1,5 +1,7 @@
 //! Outbound HTTP: the process's shared clients, and what a failure means on the bus.
 
+mod tls;
+
 use std::error::Error as _;
 use std::net::IpAddr;
 use std::sync::OnceLock;
@@ -10,8 +12,10 @@ use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use pillion_journal::secrets::scrub;
 use pillion_wire::{Code, Error};
+use reqwest::ClientBuilder;
 use reqwest::redirect::Policy;
 pub use reqwest::{Client, Response, Url};
+pub use tls::{Tls, trust};
 
 /// The client for requests to `url` and to other paths of its origin.
 ///
@@ -113,24 +117,29 @@ pub async fn read_body(response: Response, limit: usize) -> Result<Bytes, Error>
 }
 
 /// Whether `host`, a name or an address without a port, can only mean this machine.
-pub(crate) fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost")
+    host.trim_end_matches('.').eq_ignore_ascii_case("localhost")
         || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 const QUOTED_CHARS: usize = 500;
 
+fn is_local(url: &Url) -> bool {
+    url.host_str().is_some_and(is_loopback)
+}
+
 fn shared(url: &Url, follows: bool) -> Result<&'static Client, Error> {
     // Loading the system's roots is slow, and fails in an image that has none, so plain HTTP gets
     // clients of its own.
     static CLIENTS: [OnceLock<Result<Client, Error>>; 8] = [const { OnceLock::new() }; 8];
-    let (tls, local) = (url.scheme() == "https", url.host_str().is_some_and(is_loopback));
+    let (tls, local) = (url.scheme() == "https", is_local(url));
     let slot = [tls, local, follows].into_iter().fold(0, |slot, bit| 2 * slot + usize::from(bit));
-    CLIENTS[slot].get_or_init(|| build(tls, local, follows)).as_ref().map_err(Error::clone)
+    CLIENTS[slot].get_or_init(|| build(builder(tls, local, follows))).as_ref().map_err(Error::clone)
 }
 
-fn build(tls: bool, local: bool, follows: bool) -> Result<Client, Error> {
+/// Without `roots`, the client trusts nobody yet.
+fn builder(roots: bool, local: bool, follows: bool) -> ClientBuilder {
     // This fails only if the program that embeds Pillion has chosen a provider, which then stands.
     let _ = crate::server::crypto_provider().install_default();
     let redirects = Policy::custom(|attempt| {
@@ -142,17 +151,17 @@ fn build(tls: bool, local: bool, follows: bool) -> Result<Client, Error> {
             attempt.stop()
         }
     });
-    let mut builder = Client::builder()
+    let builder = Client::builder()
         .user_agent(concat!("pillion/", env!("CARGO_PKG_VERSION")))
         .redirect(if follows { redirects } else { Policy::none() })
         .referer(false)
         .connect_timeout(Duration::from_secs(10));
-    if !tls {
-        builder = builder.tls_certs_only([]);
-    }
-    if local {
-        builder = builder.no_proxy();
-    }
+    let builder =
+        if roots { builder.tls_certs_merge(tls::trusted()) } else { builder.tls_certs_only([]) };
+    if local { builder.no_proxy() } else { builder }
+}
+
+fn build(builder: ClientBuilder) -> Result<Client, Error> {
     builder.build().map_err(|error| {
         let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         Error::unavailable(format!("cannot set up the HTTP client: {cause}"))

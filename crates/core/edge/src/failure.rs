@@ -105,9 +105,14 @@ impl Dialect {
     /// The response for `failure`, without any known secret.
     pub fn respond(&self, Failure { status, error }: Failure) -> Response {
         let status = if status == StatusCode::PAYLOAD_TOO_LARGE { self.too_large } else { status };
+        let cancelled = pillion_bus::is_cancellation(&error);
         let mut response = (status, Json((self.error_body)(&scrubbed(error)))).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if cancelled {
+            // The providers' clients would send the call again, and so start a run in its place.
+            response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }
         self.with_headers(response)
     }

@@ -13,5 +13,6 @@ pub mod settings;
 pub mod sse;
 
 mod failure;
+mod pem;
 
 pub use failure::{Dialect, Failure, SetupError};

@@ -2,14 +2,16 @@
 
 mod request;
 mod routes;
+mod seats;
 mod tls;
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 pub use axum::Json;
@@ -19,20 +21,24 @@ use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use pillion_wire::Error;
+pub(crate) use request::INGEST_SHARE;
 pub use request::{BODY_LIMIT, Request};
 use routes::Dispatcher;
 pub use routes::{Access, Group, Routes};
+use seats::{Seat, Seats};
 pub use tls::Tls;
 pub(crate) use tls::crypto_provider;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::JoinSet;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::SetupError;
-use crate::auth::Auth;
+use crate::auth::{Auth, Caller};
 
 /// A bound port that is not yet served. Clients that connect meanwhile wait.
 pub struct Server {
@@ -41,6 +47,7 @@ pub struct Server {
     auth: Auth,
     tls: Option<Tls>,
     patience: Duration,
+    most: usize,
 }
 
 impl Server {
@@ -59,7 +66,8 @@ impl Server {
         };
         let (address, listener) =
             listen().map_err(|error| SetupError(format!("cannot listen on {address}: {error}")))?;
-        Ok(Self { listener, address, auth, tls, patience: Duration::from_secs(75) })
+        let (patience, most) = (Duration::from_secs(75), seats::most_connections());
+        Ok(Self { listener, address, auth, tls, patience, most })
     }
 
     /// Sets how long a client may take over a handshake, over the head of its next request, or
@@ -68,6 +76,13 @@ impl Server {
     #[must_use]
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Sets how many connections may be open. At the limit, a new one takes the place of the oldest
+    /// that has shown no credentials.
+    #[must_use]
+    pub fn connections(self, most: usize) -> Self {
+        Self { most, ..self }
     }
 
     /// The address, with the port that the system chose for port 0.
@@ -84,7 +99,8 @@ impl Server {
     }
 
     async fn accept(self, dispatcher: Arc<Dispatcher>, stop: CancellationToken) {
-        let Self { listener, tls, patience, .. } = self;
+        let Self { listener, auth, tls, patience, most, .. } = self;
+        let (seats, mut strangers) = (Seats::new(most), Strangers::default());
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
@@ -97,26 +113,38 @@ impl Server {
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 // Most likely the process is out of file descriptors until some connection ends.
                 Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    sleep(Duration::from_millis(250)).await;
+                    if strangers.evict() {
+                        tokio::task::yield_now().await;
+                    } else {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(Duration::from_millis(250)).await;
+                    }
                     continue;
                 }
             };
+            while connections.try_join_next().is_some() {}
+            if connections.len() >= most && !strangers.evict() {
+                refuse(socket, tls.is_none(), most);
+                continue;
+            }
             let _ = socket.set_nodelay(true);
-            let connection = Connection { stop: stop.child_token(), owed: false.into(), patience };
-            let (connection, dispatcher) = (Arc::new(connection), Arc::clone(&dispatcher));
-            match &tls {
+            let connection = Arc::new(Connection {
+                stop: stop.child_token(),
+                owed: false.into(),
+                patience,
+                certified: OnceLock::new(),
+                seats: Arc::clone(&seats),
+                seat: Mutex::default(),
+            });
+            let (watched, dispatcher) = (Arc::downgrade(&connection), Arc::clone(&dispatcher));
+            let task = match tls.clone() {
                 None => connections.spawn(converse(socket, connection, dispatcher)),
-                Some(Tls(acceptor)) => {
-                    let handshake = timeout(patience, acceptor.accept(socket));
-                    connections.spawn(async move {
-                        let secured = connection.stop.run_until_cancelled(handshake).await;
-                        if let Some(Ok(Ok(socket))) = secured {
-                            converse(socket, connection, dispatcher).await;
-                        }
-                    })
-                }
+                Some(tls) => connections.spawn(secure(socket, tls, connection, dispatcher)),
             };
+            // Where no token is asked for, no connection can be told from a caller's.
+            if !auth.is_disabled() {
+                strangers.add(watched, task, connections.len());
+            }
         }
         drop(listener);
         while connections.join_next().await.is_some() {}
@@ -145,6 +173,79 @@ struct Connection {
     /// Whether a request has come, and the latest one has a response that will end.
     owed: AtomicBool,
     patience: Duration,
+    /// The holder of the client certificate.
+    certified: OnceLock<Arc<Caller>>,
+    seats: Arc<Seats>,
+    /// That of the latest caller.
+    seat: Mutex<Option<Seat>>,
+}
+
+impl Connection {
+    fn count_against(&self, caller: &Arc<Caller>) -> Result<(), Error> {
+        let mut seat = self.seat.lock();
+        seat.take_if(|seat| !Arc::ptr_eq(&seat.caller, caller));
+        if seat.is_none() {
+            *seat = Some(self.seats.take(caller)?);
+        }
+        Ok(())
+    }
+}
+
+/// The connections that may have shown no credentials yet, oldest first.
+#[derive(Default)]
+struct Strangers(VecDeque<(Weak<Connection>, AbortHandle)>);
+
+impl Strangers {
+    fn add(&mut self, connection: Weak<Connection>, task: AbortHandle, open: usize) {
+        if self.0.len() > 2 * open {
+            self.0.retain(|(connection, _)| Self::is_one(connection));
+        }
+        self.0.push_back((connection, task));
+    }
+
+    /// Closes the oldest, if there is one.
+    fn evict(&mut self) -> bool {
+        let mut oldest = std::iter::from_fn(|| self.0.pop_front());
+        oldest
+            .find(|(connection, _)| Self::is_one(connection))
+            .map(|(_, task)| task.abort())
+            .is_some()
+    }
+
+    fn is_one(connection: &Weak<Connection>) -> bool {
+        connection.upgrade().is_some_and(|connection| connection.seat.lock().is_none())
+    }
+}
+
+/// Closes a connection that there is no room for, and says why if that needs no handshake.
+fn refuse(socket: TcpStream, plain: bool, most: usize) {
+    if plain && let Ok(mut socket) = socket.into_std() {
+        let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close";
+        let reply = format!("{head}\r\n\r\nthis node is at its limit of {most} connections\n");
+        let _ = socket.write_all(reply.as_bytes());
+    }
+}
+
+async fn secure(
+    socket: TcpStream,
+    tls: Tls,
+    connection: Arc<Connection>,
+    dispatcher: Arc<Dispatcher>,
+) {
+    let handshake = timeout(connection.patience, tls.acceptor().accept(socket).into_fallible());
+    match connection.stop.run_until_cancelled(handshake).await {
+        Some(Ok(Ok(socket))) => {
+            if let Some(peer) = tls.peer(socket.get_ref().1) {
+                connection.certified.get_or_init(|| dispatcher.auth.certified(peer));
+            }
+            converse(socket, connection, dispatcher).await;
+        }
+        Some(Ok(Err((error, socket)))) => {
+            tracing::debug!("refused a TLS connection: {error}");
+            linger(socket, &connection).await;
+        }
+        _ => {}
+    }
 }
 
 /// The most bytes in a request line and its headers.
@@ -172,9 +273,13 @@ where
         }
         return;
     }
-    // Closing with input unread resets the connection, and a client that is still sending a
-    // refused body would then never read why it was refused.
-    let mut socket = http.into_parts().io.into_inner();
+    connection.seat.lock().take();
+    linger(http.into_parts().io.into_inner(), &connection).await;
+}
+
+/// Closing with input unread resets the connection, and a client that is still sending would then
+/// never read why it was refused.
+async fn linger(mut socket: impl AsyncRead + AsyncWrite + Unpin, connection: &Connection) {
     let linger = timeout(Duration::from_secs(5), async {
         let _ = socket.shutdown().await;
         tokio::io::copy(&mut socket, &mut tokio::io::sink()).await

@@ -15,7 +15,7 @@ pub use agent::HttpAgent;
 use http::{Method, StatusCode};
 pub use metrics::Metrics;
 use pillion_bus::bridge::Runner;
-use pillion_bus::{Bus, Intake};
+use pillion_bus::{Bus, GateStatus};
 use pillion_edge::auth::Auth;
 use pillion_edge::auth::Role::{Admin, Reader, Writer};
 use pillion_edge::server::Access::{AnyProject, Node, Open};
@@ -84,8 +84,10 @@ impl Door {
 }
 
 async fn ready(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
-    Ok(match door.bus.gate().intake() {
-        Intake::Draining => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "draining"}))),
-        Intake::Open | Intake::Paused => (StatusCode::OK, Json(json!({"status": "ready"}))),
-    })
+    let (code, status) = match door.bus.gate().status() {
+        GateStatus { draining: true, .. } => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+        GateStatus { lame_duck: true, .. } => (StatusCode::SERVICE_UNAVAILABLE, "lame_duck"),
+        _ => (StatusCode::OK, "ready"),
+    };
+    Ok((code, Json(json!({"status": status}))))
 }

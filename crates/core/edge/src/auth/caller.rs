@@ -1,14 +1,17 @@
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use pillion_journal::Scope;
 use pillion_wire::Text;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::Failure;
+use crate::server::INGEST_SHARE;
 
-/// Who sent a request, as their token says.
+/// Who sent a request, as their token or certificate says.
 #[derive(Debug)]
 pub struct Caller {
     /// The name under which their calls are recorded.
@@ -17,12 +20,17 @@ pub struct Caller {
     pub role: Role,
     /// Where they may do it.
     pub projects: Projects,
+    /// Whether they may only send work, on routes with [`Access::Work`](crate::server::Access).
+    pub guest: bool,
     pub(crate) revoked: CancellationToken,
+    /// One permit for each byte that they may have on its way into the record.
+    pub(crate) ingest: Arc<Semaphore>,
 }
 
 impl Caller {
     pub(crate) fn new(subject: &str, role: Role, projects: Projects) -> Self {
-        Self { subject: subject.into(), role, projects, revoked: CancellationToken::new() }
+        let (revoked, ingest) = (CancellationToken::new(), Semaphore::new(INGEST_SHARE).into());
+        Self { subject: subject.into(), role, projects, guest: false, revoked, ingest }
     }
 
     /// The part of the journal that the caller may touch.

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::StatusCode;
@@ -12,6 +13,7 @@ use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
 use pillion_wire::{Code, Error, Payload};
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
 
 use super::Connection;
 use crate::Failure;
@@ -19,6 +21,18 @@ use crate::auth::Caller;
 
 /// The most bytes in the payload of a call or an event.
 pub const BODY_LIMIT: usize = 4 << 20;
+
+/// The most bytes that one caller may have on their way into the record.
+pub(crate) const INGEST_SHARE: usize = 32 << 20;
+
+/// What a report counts as at least, and what it counts as if its size is not known in advance.
+const INGEST_WEIGHTS: (usize, usize) = (32 << 10, 1 << 20);
+
+/// How long a report waits for room in its caller's share.
+const INGEST_WAIT: Duration = Duration::from_secs(5);
+
+/// The bytes a second that a body must average, once the server's patience is used up.
+const SLOWEST_BODY: u64 = 8 << 10;
 
 /// A request that has passed its route's [`Access`](super::Access).
 pub struct Request {
@@ -63,7 +77,7 @@ impl Request {
         if self.head.headers.get(CONTENT_ENCODING).is_some_and(|name| name != "identity") {
             return Err(Failure::bad_request("this route takes no compressed body"));
         }
-        let mut whole = BytesMut::new();
+        let (mut whole, mut began) = (BytesMut::new(), None);
         while let Some(piece) = self.next_piece().await? {
             if whole.len() + piece.len() > limit {
                 return Err(too_large());
@@ -75,6 +89,12 @@ impl Request {
                 whole.reserve(declared as usize);
             }
             whole.extend_from_slice(&piece);
+            let earned = Duration::from_secs(whole.len() as u64 / SLOWEST_BODY);
+            let taken = began.get_or_insert_with(Instant::now).elapsed();
+            if taken.saturating_sub(earned) > self.connection.patience {
+                let why = format!("the body is arriving at under {SLOWEST_BODY} bytes a second");
+                return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, why));
+            }
         }
         Ok(whole.freeze())
     }
@@ -90,6 +110,22 @@ impl Request {
         body.decode().map_err(|error| match body.is_empty() {
             true => Failure::bad_request("the body is empty, and this route takes JSON"),
             false => error.into(),
+        })
+    }
+
+    /// Waits for room in the caller's share of the record's intake, and keeps it until the result is
+    /// dropped. Another caller's report then never queues behind more than that share.
+    pub async fn ingest_turn(&self) -> Result<impl Send + use<>, Failure> {
+        let (least, unknown) = INGEST_WEIGHTS;
+        let plain = !self.head.headers.contains_key(CONTENT_ENCODING);
+        let size = self.body.size_hint().exact().map_or(unknown, |size| size as usize);
+        let weight = size.clamp(if plain { least } else { unknown }, INGEST_SHARE);
+        let room = Arc::clone(&self.caller.ingest).acquire_many_owned(weight as u32);
+        timeout(INGEST_WAIT, room).await.ok().and_then(Result::ok).ok_or_else(|| {
+            let who = &self.caller.subject;
+            let why =
+                format!("{who} reports faster than the record is written; send fewer at once");
+            Error::new(Code::BackpressureDrop, why).into()
         })
     }
 
@@ -114,7 +150,7 @@ impl Request {
         if self.body.is_end_stream() {
             return Ok(None);
         }
-        match tokio::time::timeout(self.connection.patience, self.body.frame()).await {
+        match timeout(self.connection.patience, self.body.frame()).await {
             Ok(Some(Ok(frame))) => Ok(frame.into_data().ok()),
             Ok(Some(Err(error))) => Err(Failure::bad_request(format!("bad body: {error}"))),
             Ok(None) => Ok(None),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
-use http::header::ALLOW;
+use http::header::{ALLOW, CONNECTION};
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 
@@ -30,6 +30,9 @@ pub enum Access {
     Node(Role),
     /// A token with this role. The handler must check each project that the request touches.
     AnyProject(Role),
+    /// A writer on the node's own project, or a [guest](crate::auth::Caller::guest). The handler
+    /// must let a guest do nothing but send work and see its own.
+    Work,
 }
 
 impl Routes {
@@ -98,7 +101,7 @@ struct Route {
 pub(super) struct Dispatcher {
     paths: matchit::Router<Vec<Route>>,
     unknown: Dialect,
-    auth: Auth,
+    pub auth: Auth,
 }
 
 impl Dispatcher {
@@ -122,7 +125,16 @@ impl Dispatcher {
 
         // Without a token, nobody learns even which routes exist.
         let access = route.map_or(Access::AnyProject(Role::Reader), |route| route.access);
-        let refusal = match (self.auth.admit(&head, access, dialect), route) {
+        let admitted = self.auth.admit(&head, access, dialect, on.certified.get());
+        if let Ok(caller) = &admitted
+            && !matches!(access, Access::Open)
+            && !self.auth.is_disabled()
+            && let Err(error) = on.count_against(caller)
+        {
+            let refusal = ([(CONNECTION, "close")], dialect.respond(error.into()));
+            return Box::pin(std::future::ready(refusal.into_response()));
+        }
+        let refusal = match (admitted, route) {
             (Ok(caller), Some(route)) => {
                 let param = found.and_then(|found| found.params.iter().next()).map(|(_, value)| {
                     let start = value.as_ptr().addr() - path.as_ptr().addr();

@@ -3,7 +3,6 @@
 use futures_util::StreamExt;
 use http::header::{ACCEPT, ORIGIN};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use pillion_edge::auth::Role;
 use pillion_edge::client::parse_url;
 use pillion_edge::server::{Access, IntoResponse, Request, Response, Routes};
 use pillion_edge::{Failure, context};
@@ -32,16 +31,11 @@ impl Server {
         let mut group = routes.group(rpc::DIALECT, self);
         for path in ["/mcp", "/mcp/"] {
             for method in Self::METHODS {
-                group.route(
-                    method,
-                    path,
-                    Access::Node(Role::Writer),
-                    async |server: Self, request| {
-                        let envelope = Envelope::new(event_type::REQUEST, Payload::default());
-                        let context = context::read(&request, envelope)?;
-                        server.respond(request, context).await
-                    },
-                );
+                group.route(method, path, Access::Work, async |server: Self, request| {
+                    let envelope = Envelope::new(event_type::REQUEST, Payload::default());
+                    let context = context::read(&request, envelope)?;
+                    server.respond(request, context).await
+                });
             }
         }
     }
@@ -56,7 +50,7 @@ impl Server {
         check_origin(&request.head.headers)?;
         match request.head.method {
             Method::POST => {}
-            Method::GET if takes_streams(&request.head.headers) => {
+            Method::GET if takes_streams(&request.head.headers) && !request.caller.guest => {
                 return Ok(events(self.changes(json!({})).take_until(request.endless())));
             }
             // Nothing is kept for a session, so there is nothing to end.
@@ -69,6 +63,9 @@ impl Server {
         Ok(match Message::parse(request.bytes(BODY_LIMIT).await?) {
             Ok(Message::Request(asked)) => match self.others.find(&asked) {
                 Some(protocol) => protocol.answer(asked, &request).await,
+                None if request.caller.guest => {
+                    whole(StatusCode::OK, &asked.id, &Err(Fault::no_method(&asked.method)))
+                }
                 None => self.respond_to(asked, &request, context).await,
             },
             Ok(Message::Notification { method, params }) if method == protocol::CANCELLED => {
