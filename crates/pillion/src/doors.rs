@@ -21,6 +21,8 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
     node.experience.mount(&mut routes);
     node.extraction.extractor.mount(&mut routes);
     let others = pillion_edge::rpc::Dispatcher::default();
+    let status = pillion_control::verbs::Status::new(node.bus.gate().clone(), "serve");
+    let others = others.with(node.verbs()).with(status);
     let mcp = pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All);
     mcp.beside(others).mount(&mut routes);
     let models = pillion_chat::door::Door::new(node.bus.clone());

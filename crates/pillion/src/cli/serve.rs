@@ -32,7 +32,7 @@ pub struct Serve {
     /// Ask for no token; on loopback only
     #[arg(long)]
     no_auth: bool,
-    /// How long accepted runs may take to finish after SIGTERM
+    /// How long accepted runs may take to finish after SIGTERM or a drain
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain_timeout: u32,
 }
@@ -42,7 +42,9 @@ impl Serve {
         let mut stop = Stop::catch()?;
         let mut config = self.place.config()?;
         if let Some((cert, key)) = self.tls_cert.zip(self.tls_key) {
-            config.tls = Some(TlsFiles { cert, key });
+            let (client_ca, operators) =
+                config.tls.map_or((None, None), |tls| (tls.client_ca, tls.operators));
+            config.tls = Some(TlsFiles { cert, key, client_ca, operators });
         }
         let node = Node::builder(config)
             .data(&self.place.data)
@@ -61,13 +63,23 @@ impl Serve {
         let data = self.place.data.display();
         tracing::info!("listening on {url}; targets: {targets}; record and admin token in {data}");
 
-        stop.next().await;
-        tracing::info!("draining; signal again to stop at once");
         let bus = node.bus().clone();
+        let signalled = tokio::select! {
+            _ = stop.next() => true,
+            () = bus.gate().draining() => false,
+        };
+        tracing::info!("draining; a second signal stops at once");
+        // An orchestrator may send Drain and then SIGTERM, and mean the same by both.
+        let forced = async {
+            if !signalled {
+                stop.next().await;
+            }
+            stop.next().await
+        };
         let mut shutdown = std::pin::pin!(node.shutdown());
         let code = tokio::select! {
             stopped = &mut shutdown => return Ok(stopped?),
-            code = stop.next() => code,
+            code = forced => code,
         };
         // Calls are cut short, and still recorded.
         tokio::join!(bus.close(Duration::ZERO), shutdown).1?;

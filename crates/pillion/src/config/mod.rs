@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use pillion_bus::bridge::{Built, Registry, Spec};
 use pillion_edge::SetupError;
 use pillion_edge::document::{Source, read_text};
+use pillion_edge::server::Tls;
 use pillion_wire::{Name, Pattern, Tenant};
 use serde::{Deserialize, Deserializer};
 
@@ -56,6 +57,23 @@ pub struct TlsFiles {
     pub cert: PathBuf,
     /// The private key.
     pub key: PathBuf,
+    /// The authority whose certificates clients must show. Each such client is an operator.
+    pub client_ca: Option<PathBuf>,
+    /// Narrows the operators to these certificate names. Other clients may only send work.
+    pub operators: Option<Vec<String>>,
+}
+
+impl TlsFiles {
+    /// Reads and checks the files.
+    pub fn load(&self) -> Result<Tls, SetupError> {
+        match (&self.client_ca, &self.operators) {
+            (Some(ca), operators) => Tls::mutual(&self.cert, &self.key, ca, operators.clone()),
+            (None, None) => Tls::from_files(&self.cert, &self.key),
+            (None, Some(_)) => {
+                Err(Source::default().error("tls.operators", "it needs `client_ca`"))
+            }
+        }
+    }
 }
 
 /// The format that ours extends.

@@ -115,7 +115,7 @@ impl NodeBuilder {
     pub async fn start(self) -> Result<Node, NodeError> {
         let wrong = |error: SetupError| NodeError::Config(error.to_string());
         let bridges = self.config.build_bridges(&self.registry)?;
-        let tls = self.config.tls.as_ref().map(|tls| Tls::from_files(&tls.cert, &tls.key));
+        let tls = self.config.tls.as_ref().map(crate::TlsFiles::load);
         let tls = tls.transpose().map_err(wrong)?;
         let tokens = std::env::var("PILLION_TOKENS").unwrap_or_default();
         let mut tokens = StaticTokens::parse(&tokens).map_err(wrong)?;

@@ -101,6 +101,12 @@ impl Node {
         &self.bridges
     }
 
+    /// The operator verbs, on this node's gate.
+    pub(crate) fn verbs(&self) -> pillion_control::verbs::Verbs {
+        let (bus, journal) = (self.bus.clone(), self.journal.clone());
+        pillion_control::verbs::Verbs::new(bus, journal, &self.config.project, self.drain_timeout)
+    }
+
     /// The URL of the node's port, if it listens.
     pub fn url(&self) -> Option<String> {
         self.ports.first().map(Port::url)
