@@ -12,6 +12,7 @@ pub fn built_in() -> Registry {
     pillion_chat::bridge::register(&mut registry);
     registry.register(pillion_agent::AgentBridge::TYPE, pillion_agent::AgentBridge::new);
     registry.register(pillion_http::HttpAgent::TYPE, pillion_http::HttpAgent::new);
+    registry.register(pillion_a2a::A2aPeer::TYPE, pillion_a2a::A2aPeer::new);
     registry.register(pillion_matrix::MatrixEvent::TYPE, pillion_matrix::MatrixEvent::new);
     registry.register(pillion_process::CommandAgent::TYPE, pillion_process::CommandAgent::new);
     registry

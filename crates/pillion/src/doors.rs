@@ -5,7 +5,7 @@ use pillion_edge::server::Routes;
 
 use crate::Node;
 
-pub fn routes(node: &Node, auth: &Auth) -> Routes {
+pub fn routes(node: &Node, auth: &Auth, tls: bool) -> Routes {
     let mut routes = Routes::default();
     let http = pillion_http::Door {
         bus: node.bus.clone(),
@@ -20,7 +20,8 @@ pub fn routes(node: &Node, auth: &Auth) -> Routes {
     pillion_telemetry::Receiver::new(node.journal.clone(), &node.config.project).mount(&mut routes);
     node.experience.mount(&mut routes);
     node.extraction.extractor.mount(&mut routes);
-    let others = pillion_edge::rpc::Dispatcher::default();
+    node.a2a.mount(&mut routes, tls);
+    let others = pillion_edge::rpc::Dispatcher::default().with(node.a2a.clone());
     let status = pillion_control::verbs::Status::new(node.bus.gate().clone(), "serve");
     let others = others.with(node.verbs()).with(status);
     let mcp = pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All);

@@ -260,7 +260,8 @@ impl Bus {
         let kind = served.as_ref().map(|served| served.target.kind);
         let chosen = request.run.is_some();
         let mut info = self.describe(target, kind, request, &lineage);
-        if matches!(info.link, Link::Root | Link::Trace) && !lineage.recorded {
+        let own_run = chosen && info.link == Link::Root;
+        if matches!(info.link, Link::Root | Link::Trace) && !lineage.recorded && !own_run {
             observers().for_each(|observer| observer.place(&mut info));
         }
         let info = Arc::new(info);

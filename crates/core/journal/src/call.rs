@@ -21,6 +21,9 @@ pub(crate) struct Call {
     pub parent: Option<String>,
     pub project: Text,
     pub run: Text,
+    /// The task that the call is a turn of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<Text>,
     /// Whether the run begins with this call. It ends with it too, unless a model asks for tools.
     pub root: bool,
     pub kind: StepKind,
@@ -51,6 +54,9 @@ pub(crate) struct Begin {
     pub conversation: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Text>,
+    /// The caller's id for the message that began a task's turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<Text>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -158,7 +164,7 @@ impl Call {
         Context {
             project: self.project.to_string(),
             run: self.run.to_string(),
-            task: String::new(),
+            task: self.task_id.as_deref().unwrap_or_default().into(),
             actor: Actor { id: actor, r#type: String::new() },
             parent_event_id: parent.unwrap_or_default(),
         }
@@ -212,6 +218,7 @@ impl Call {
                     .maybe("session_id", begin.session.as_ref())
                     .maybe("conversation_id", begin.conversation.as_ref())
                     .maybe("trace_id", begin.trace.as_ref())
+                    .maybe("message_id", begin.message.as_ref())
             }
             Part::Ended => {
                 let end = self.end.as_ref()?;

@@ -20,6 +20,7 @@ mod runs;
 pub mod secrets;
 mod state;
 mod store;
+mod tasks;
 mod tokens;
 mod validate;
 mod view;
@@ -43,6 +44,7 @@ pub use runs::{
     RunStatus, StateEvent, Step, StepKind, StepStatus, Tokens, Unobserved, UnobservedKind,
 };
 use store::Store;
+pub use tasks::TaskTurn;
 pub use tokens::TokenRow;
 pub use view::{EventData, View, ViewAccess, ViewRow};
 

@@ -72,7 +72,7 @@ impl Record {
                 id: &call.id,
                 project: &call.project,
                 run: &call.run,
-                task: "",
+                task: call.task_id.as_deref().unwrap_or_default(),
                 actor: call.actor.as_deref().unwrap_or_default(),
             },
         }

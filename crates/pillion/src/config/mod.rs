@@ -41,6 +41,9 @@ pub struct Config {
     /// How `agent` is served to evaluators.
     #[serde(deserialize_with = "or_default")]
     pub target: pillion_eval::target::Settings,
+    /// How `agent` is served over A2A.
+    #[serde(deserialize_with = "or_default")]
+    pub a2a: pillion_a2a::Settings,
     /// How runs become lessons.
     #[serde(deserialize_with = "or_default")]
     pub extraction: pillion_experience::ExtractionSettings,
@@ -96,6 +99,7 @@ impl Default for Config {
             bridges: Vec::new(),
             knowledge: pillion_experience::Settings::default(),
             target: pillion_eval::target::Settings::default(),
+            a2a: pillion_a2a::Settings::default(),
             extraction: pillion_experience::ExtractionSettings::default(),
             version: None,
             source: Source::default(),

@@ -155,6 +155,7 @@ impl NodeBuilder {
             extraction: Extraction::new(extractor, self.jobs),
             knowledge: None,
             replay: self.replay,
+            a2a: super::a2a::door(&config, &bus, &journal),
             target: super::target::door(&config, &bus, &journal),
             config,
             bus,
@@ -179,7 +180,7 @@ impl NodeBuilder {
         Extraction::start(&mut node, advertise).await;
         for (server, tls) in servers {
             let address = server.address();
-            let serving = server.serve(doors::routes(&node, &auth));
+            let serving = server.serve(doors::routes(&node, &auth, tls));
             node.ports.push(Port { address, tls, serving });
         }
         if let (Some(data), Some(url), Some(local_url)) = (data, node.url(), node.local_url())

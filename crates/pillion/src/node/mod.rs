@@ -1,5 +1,6 @@
 //! A node: one bus, its bridges, its record and its doors.
 
+mod a2a;
 pub(crate) mod advert;
 mod builder;
 mod extraction;
@@ -40,6 +41,7 @@ pub struct Node {
     pub(crate) extraction: extraction::Extraction,
     pub(crate) bridges: Runner,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) a2a: pillion_a2a::Door,
     pub(crate) target: pillion_eval::target::Door,
     exporter: Option<pillion_telemetry::Exporter>,
     pub(crate) replay: Option<pillion_eval::replay::Replay>,

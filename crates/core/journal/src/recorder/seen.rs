@@ -14,7 +14,7 @@ use crate::derive::Reading;
 use crate::event::{Context, Event, Provenance, Source, nanos};
 use crate::json::Object;
 use crate::record::{Entry, Record};
-use crate::{StepKind, redact};
+use crate::{StepKind, TaskTurn, redact};
 
 /// A call, and where it is filed.
 #[derive(Clone)]
@@ -150,6 +150,7 @@ impl Seen {
             Cow::Owned(clean) => clean.into(),
             Cow::Borrowed(_) => text.clone(),
         };
+        let task = self.info.extensions.get::<TaskTurn>();
         let begin = with_begin.then(|| Begin {
             input: match self.derived {
                 Some(_) => Default::default(),
@@ -163,12 +164,14 @@ impl Seen {
                 Some(parent) => Some(hex(&Uuid::from_u128(parent.trace_id)).into()),
                 None => request.trace_id.as_ref().map(clean),
             },
+            message: task.map(|turn| clean(&turn.message)),
         });
         Call {
             id: hex(id),
             parent: parent.as_ref().map(hex),
             project: self.project.clone(),
             run: run.text().clone(),
+            task_id: task.map(|turn| turn.task.clone()),
             root: *link == Link::Root,
             kind: match kind {
                 _ if self.derived.is_some() => StepKind::Model,

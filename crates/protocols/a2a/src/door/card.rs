@@ -1,0 +1,141 @@
+//! The agent card.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::SystemTime;
+
+use http::StatusCode;
+use http::header::{CACHE_CONTROL, ETAG, IF_NONE_MATCH, LAST_MODIFIED, VARY};
+use http::request::Parts;
+use pillion_bus::{Kind, Target};
+use pillion_edge::Failure;
+use pillion_edge::client::parse_url;
+use pillion_edge::server::{IntoResponse, Json, Response};
+use pillion_journal::secrets::scrub;
+use pillion_wire::Name;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Value, json};
+
+use super::{Door, NO_AGENT};
+use crate::dialect::Dialect;
+
+pub const PATH: &str = "/.well-known/agent-card.json";
+
+/// The headers that the card depends on, so that no cache gives one caller's to another.
+const VARIES: &str = "A2A-Version, Forwarded, X-Forwarded-Host, X-Forwarded-Port, X-Forwarded-Prefix, X-Forwarded-Proto";
+
+impl Door {
+    pub(super) fn card(&self, head: &Parts, tls: bool) -> Result<Response, Failure> {
+        let (agent, _) = self.0.served.as_ref().ok_or_else(|| Failure::not_found(NO_AGENT))?;
+        let url = self.0.settings.url.clone().map_or_else(|| own_url(head, tls), Ok)?;
+        let skills = self.skills(agent);
+        let modified = {
+            let (mut edition, hash) = (self.0.edition.lock(), hash(&json!(skills)));
+            if edition.0 != hash {
+                *edition = (hash, SystemTime::now());
+            }
+            edition.1
+        };
+        let interface =
+            |version| json!({"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version});
+        let mut modes = vec!["text/plain", "application/json"];
+        let output = modes.clone();
+        modes.extend(self.0.settings.files.iter().map(String::as_str));
+        let mut card = json!({
+            "name": agent,
+            "description": skills[0]["description"],
+            "version": env!("CARGO_PKG_VERSION"),
+            "supportedInterfaces": [interface("1.0"), interface("0.3")],
+            "capabilities": {"streaming": true, "pushNotifications": false},
+            "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
+            "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
+            "defaultInputModes": modes,
+            "defaultOutputModes": output,
+            "skills": skills,
+        });
+        // A client that names no version may be of either generation, and skips what it does not know.
+        if header(head, "a2a-version").and_then(Dialect::of_version) != Some(Dialect::Official) {
+            card["url"] = url.into();
+            card["protocolVersion"] = "0.3.0".into();
+            card["preferredTransport"] = "JSONRPC".into();
+            card["security"] = json!([{"bearer": []}]);
+            let scheme = &mut card["securitySchemes"]["bearer"];
+            (scheme["type"], scheme["scheme"]) = ("http".into(), "Bearer".into());
+        }
+        let tag = format!("\"{:016x}\"", hash(&card));
+        let known = head.headers.get(IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
+        let unchanged = known.is_some_and(|tags| tags.contains(&tag));
+        let headers = [
+            (CACHE_CONTROL, "max-age=60".into()),
+            (ETAG, tag),
+            (LAST_MODIFIED, httpdate::fmt_http_date(modified)),
+            (VARY, VARIES.into()),
+        ];
+        Ok(match unchanged {
+            true => (StatusCode::NOT_MODIFIED, headers).into_response(),
+            false => (headers, Json(card)).into_response(),
+        })
+    }
+
+    /// The agent first, whether or not it is being served just now.
+    fn skills(&self, agent: &Name) -> Vec<Value> {
+        let skill = |name: &Name, kind: Kind, description: &str| {
+            let description = match description.trim() {
+                "" => format!("The {} {name}.", kind.as_str()).into(),
+                given => scrub(given),
+            };
+            json!({"id": name, "name": name, "description": description, "tags": [kind]})
+        };
+        let listed = |target: &Target| {
+            let patterns = self.0.settings.skills.as_ref();
+            (target.kind != Kind::Model && target.name != *agent)
+                && patterns.is_none_or(|all| all.iter().any(|one| one.matches(&target.name)))
+        };
+        let targets = self.0.bus.targets();
+        let own = targets.iter().find(|target| target.name == *agent);
+        let own = skill(agent, Kind::Agent, own.map_or("", |own| &own.description));
+        let others = targets.iter().filter(|target| listed(target));
+        let others = others.map(|target| skill(&target.name, target.kind, &target.description));
+        std::iter::once(own).chain(others).collect()
+    }
+}
+
+/// The URL of `/a2a` as the sender of `head` reaches it. Whoever lies here misleads only themselves.
+fn own_url(head: &Parts, tls: bool) -> Result<String, Failure> {
+    let forwarded = |key: &str| {
+        let mut pairs = header(head, "forwarded")?.split(';').filter_map(|it| it.split_once('='));
+        Some(pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(key))?.1.trim_matches('"'))
+    };
+    let scheme = forwarded("proto").or_else(|| header(head, "x-forwarded-proto"));
+    let scheme = scheme.unwrap_or(if tls { "https" } else { "http" });
+    let host = forwarded("host").or_else(|| header(head, "x-forwarded-host"));
+    let host = host.or_else(|| header(head, "host")).unwrap_or("localhost");
+    let mut url = parse_url(&format!("{scheme}://{host}")).map_err(|error| {
+        Failure::bad_request(format!("the request's host or scheme is wrong: {}", error.message))
+    })?;
+    if let Some(Ok(port)) = header(head, "x-forwarded-port").map(str::parse)
+        && url.port().is_none()
+    {
+        let _ = url.set_port(Some(port));
+    }
+    let prefix = header(head, "x-forwarded-prefix").unwrap_or_default().trim_end_matches('/');
+    url.set_path(&format!("{prefix}/a2a"));
+    Ok(url.into())
+}
+
+/// In a list, the first value is that of the proxy nearest to the client.
+fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
+    let first = head.headers.get(name)?.to_str().ok()?.split(',').next()?.trim();
+    (!first.is_empty()).then_some(first)
+}
+
+fn hash(value: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.to_string().hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Reads the setting `url`.
+pub fn url<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let check = |url: String| parse_url(&url).map_err(|error| de::Error::custom(error.message));
+    Ok(Option::deserialize(from)?.map(check).transpose()?.map(String::from))
+}

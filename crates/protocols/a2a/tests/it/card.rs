@@ -1,0 +1,37 @@
+use super::*;
+
+const CARD: &str = "/.well-known/agent-card.json";
+
+async fn card(request: RequestBuilder) -> Value {
+    request.send().await.unwrap().json().await.unwrap()
+}
+
+#[tokio::test]
+async fn card_is_open_and_follows_the_targets() {
+    let node = Node::start().await;
+    let get = || node.http(Method::GET, CARD);
+    let tag = get().send().await.unwrap().headers()["etag"].clone();
+    assert_eq!(get().header("if-none-match", &tag).send().await.unwrap().status(), 304);
+
+    let nothing = |_| async { Ok(()) };
+    let _tool = node.bus.serve(Target::tool("fs.read").unwrap(), nothing).await.unwrap();
+    let _model = node.bus.serve(Target::model("gpt").unwrap(), nothing).await.unwrap();
+    let card = card(get().header("if-none-match", &tag)).await;
+    let skills: Vec<_> = card["skills"].as_array().unwrap().iter().map(|it| &it["id"]).collect();
+    assert_eq!(skills, ["desk", "fs.read"]);
+    assert_eq!(card["description"], "Helps.");
+    assert_eq!(card["supportedInterfaces"][0]["url"], format!("{}/a2a", node.url));
+}
+
+#[tokio::test]
+async fn url_is_the_one_in_front_of_a_proxy() {
+    let node = Node::start().await;
+    let get = || node.http(Method::GET, CARD).header("x-forwarded-prefix", "/desk/");
+    let usual = get().header("x-forwarded-proto", "https");
+    let usual = usual.header("x-forwarded-host", "agents.example, inner.example");
+    let standard = get().header("forwarded", r#"for=a;Host="agents.example";proto=https, for=b"#);
+    for request in [usual, standard] {
+        let card = card(request).await;
+        assert_eq!(card["supportedInterfaces"][0]["url"], "https://agents.example/desk/a2a");
+    }
+}

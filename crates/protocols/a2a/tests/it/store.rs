@@ -1,0 +1,159 @@
+use pillion_journal::{RunStatus, Scope};
+
+use super::*;
+
+/// Two nodes on one journal.
+async fn fleet() -> (Journal, Node, Node) {
+    let journal = Journal::in_memory().await.unwrap();
+    let (one, two) = (Node::on(&journal, true).await, Node::on(&journal, true).await);
+    (journal, one, two)
+}
+
+fn timeless(mut task: Value) -> Value {
+    task["status"]["timestamp"].take();
+    task
+}
+
+/// Every page of a list, as the tasks' ids.
+async fn pages(client: Client<'_>, mut params: Value) -> Vec<Vec<Value>> {
+    let mut pages = Vec::new();
+    while params["pageToken"] != "" {
+        let mut page = client.call("ListTasks", params.clone()).await.unwrap();
+        pages.push(page["tasks"].as_array().unwrap().iter().map(|it| it["id"].clone()).collect());
+        params["pageToken"] = page["nextPageToken"].take();
+    }
+    pages
+}
+
+#[tokio::test]
+async fn another_node_reads_the_same_task_from_the_record() {
+    let (journal, one, two) = fleet().await;
+    let rich = r#"{"text": "a", "artifacts": [{"name": "n", "parts": [{"data": {"b": 1}}]}]}"#;
+    for text in ["hello", "ask", "fail", "refuse", "show", rich] {
+        let task = one.wren().send(text).await;
+        assert_eq!(
+            timeless(two.wren().on("GetTask", &task).await.unwrap()),
+            timeless(task.clone())
+        );
+        let run = journal.run(None, task["id"].as_str().unwrap(), &Scope::All).await.unwrap();
+        assert_eq!(run.unwrap().task.unwrap(), text);
+    }
+}
+
+#[tokio::test]
+async fn follow_up_goes_to_any_node_and_brings_the_history() {
+    let (_journal, one, two) = fleet().await;
+    let task = one.wren().send("ask").await;
+    assert_eq!(state(&task), "INPUT_REQUIRED");
+    let done = two.wren().follow_up(&task, "show").await.unwrap();
+    let history = json!([{"role": "user", "text": "ask"}, {"role": "agent", "text": "Which one?"}]);
+    assert_eq!(answer(&done)["data"]["asked"], json!({"text": "show", "history": history}));
+    assert_eq!(answer(&done)["data"]["session"], task["contextId"]);
+    assert_eq!((&done["id"], done["history"].as_array().unwrap().len()), (&task["id"], 3));
+
+    assert_eq!(timeless(one.wren().on("GetTask", &task).await.unwrap()), timeless(done));
+    assert_eq!(one.wren().follow_up(&task, "again").await, Err(-32004));
+}
+
+#[tokio::test]
+async fn of_two_follow_ups_at_once_only_one_runs() {
+    let (_journal, one, two) = fleet().await;
+    let task = one.wren().send("ask").await;
+    let both = tokio::join!(one.wren().follow_up(&task, "a"), two.wren().follow_up(&task, "b"));
+    assert!(matches!(both, (Ok(_), Err(-32004)) | (Err(-32004), Ok(_))), "{both:?}");
+}
+
+#[tokio::test]
+async fn cancelling_ends_a_working_task_and_a_waiting_one() {
+    let (journal, one, two) = fleet().await;
+    let (working, waiting) = (one.wren().begin("wait").await, one.wren().send("ask").await);
+    assert_eq!(state(&two.wren().on("GetTask", &working).await.unwrap()), "WORKING");
+    assert_eq!(one.wren().follow_up(&working, "more").await, Err(-32004));
+    for (task, by, seen_by) in [(&working, &one, &two), (&waiting, &two, &one)] {
+        assert_eq!(state(&by.wren().on("CancelTask", task).await.unwrap()), "CANCELED");
+        assert_eq!(state(&seen_by.wren().on("GetTask", task).await.unwrap()), "CANCELED");
+    }
+    let run = journal.run(None, working["id"].as_str().unwrap(), &Scope::All).await.unwrap();
+    assert_eq!(run.unwrap().run.status, RunStatus::Cancelled);
+}
+
+#[tokio::test]
+async fn pause_holds_a_task_and_a_drain_refuses_one() {
+    let node = Node::start().await;
+    let waiting = node.wren().send("ask").await;
+    node.bus.gate().pause();
+    let (kept, dropped) = (node.wren().begin("hello").await, node.wren().begin("hello").await);
+    let working = pages(node.wren(), json!({"status": "TASK_STATE_WORKING"})).await;
+    assert_eq!(working, [[dropped["id"].clone(), kept["id"].clone()]]);
+    assert_eq!(state(&node.wren().on("CancelTask", &dropped).await.unwrap()), "CANCELED");
+    node.bus.gate().drain();
+    node.bus.gate().drained().await;
+    assert_eq!(node.wren().call("SendMessage", say("hello")).await, Err(-32603));
+    assert_eq!(node.wren().follow_up(&waiting, "hello").await, Err(-32603));
+    assert_eq!(state(&node.wren().on("GetTask", &waiting).await.unwrap()), "INPUT_REQUIRED");
+    assert_eq!(state(&node.wren().on("GetTask", &kept).await.unwrap()), "COMPLETED");
+}
+
+#[tokio::test]
+async fn only_an_operator_sees_the_tasks_of_others() {
+    for record in [true, false] {
+        let node = Node::on(&Journal::in_memory().await.unwrap(), record).await;
+        let (walt, operator) = (Client(&node, WALT, "1.0"), Client(&node, OPERATOR, "1.0"));
+        let task = node.wren().send("ask").await;
+        for method in ["GetTask", "CancelTask", "SubscribeToTask"] {
+            assert_eq!(walt.on(method, &task).await, Err(-32001));
+        }
+        assert_eq!(walt.follow_up(&task, "mine").await, Err(-32001));
+        assert_eq!(pages(walt, json!({})).await, [[] as [Value; 0]]);
+        assert_eq!(state(&operator.follow_up(&task, "this").await.unwrap()), "COMPLETED");
+        for client in [operator, node.wren()] {
+            assert_eq!(pages(client, json!({})).await, [[task["id"].clone()]]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn callers_who_choose_the_same_context_share_no_session() {
+    let node = Node::start().await;
+    let mut params = say("show");
+    params["message"]["contextId"] = "1".into();
+    for (token, session) in [(WREN, "wren:1"), (WALT, "walt:1")] {
+        let reply = Client(&node, token, "1.0").call("SendMessage", params.clone()).await.unwrap();
+        assert_eq!(answer(&reply["task"])["data"]["session"], session);
+        assert_eq!(reply["task"]["contextId"], "1");
+    }
+}
+
+#[tokio::test]
+async fn list_has_each_task_once_in_the_order_of_its_last_change() {
+    for record in [true, false] {
+        let node = Node::on(&Journal::in_memory().await.unwrap(), record).await;
+        let (wren, mut tasks) = (node.wren(), Vec::new());
+        for text in ["ask", "one", "fail", "two", "three"] {
+            tasks.push(wren.send(text).await);
+        }
+        wren.follow_up(&tasks[0], "this").await.unwrap();
+        node.bus.invoke("desk", json!({"text": "no task"})).await.unwrap();
+        let ids =
+            |places: &[usize]| Vec::from_iter(places.iter().map(|&at| tasks[at]["id"].clone()));
+        let mut found = pages(wren, json!({"pageSize": 2})).await;
+        found.retain(|page| !page.is_empty());
+        assert_eq!(found, [ids(&[0, 4]), ids(&[3, 2]), ids(&[1])]);
+        assert_eq!(pages(wren, json!({"status": "TASK_STATE_FAILED"})).await, [ids(&[2])]);
+        assert_eq!(pages(wren, json!({"contextId": tasks[3]["contextId"]})).await, [ids(&[3])]);
+
+        let page = wren.call("ListTasks", json!({"pageSize": 1})).await.unwrap();
+        assert_eq!((&page["totalSize"], page["tasks"][0].get("artifacts")), (&json!(5), None));
+        let page = wren.call("ListTasks", json!({"includeArtifacts": true})).await.unwrap();
+        assert_eq!(answer(&page["tasks"][0])["text"], "this");
+    }
+}
+
+#[tokio::test]
+async fn caller_gets_a_secret_that_the_record_does_not() {
+    let (_journal, one, two) = fleet().await;
+    let text = format!("use sk-{}", "a1B2".repeat(10));
+    let task = one.wren().send(&text).await;
+    assert_eq!(answer(&one.wren().on("GetTask", &task).await.unwrap())["text"], text);
+    assert!(!two.wren().on("GetTask", &task).await.unwrap().to_string().contains("a1B2a1B2"));
+}
