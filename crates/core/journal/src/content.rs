@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 
 use foldhash::{HashMap, HashSet};
+use pillion_wire::Payload;
 use sha2::{Digest, Sha256};
 
 use crate::error::Result;
@@ -24,6 +25,7 @@ const GENERATION: usize = 1 << 15;
 pub(crate) type Hash = [u8; 16];
 
 /// A row of the content table.
+#[derive(Clone)]
 pub(crate) struct Node {
     pub hash: Hash,
     /// Whether `body` is the hashes of other nodes.
@@ -39,6 +41,17 @@ pub(crate) enum Body {
     Tree(String),
 }
 
+/// The content of one record.
+#[derive(Default)]
+pub(crate) struct Parts {
+    /// The nodes that were not known to be stored.
+    pub nodes: Vec<Node>,
+    /// How often the store had been swept when the others were known to be.
+    pub sweeps: i64,
+    /// The bodies with their cuts, from which a node that was swept meanwhile is made again.
+    pub bodies: Vec<(Payload, Vec<usize>)>,
+}
+
 /// Makes trees, and remembers what is in the store, so that a repeated part is only hashed. It must
 /// be thrown away when a write fails.
 #[derive(Default)]
@@ -46,16 +59,33 @@ pub(crate) struct Packer {
     /// From the hash of a part as it came to the hash that it is stored under.
     recent: HashMap<Hash, Hash>,
     older: HashMap<Hash, Hash>,
-    /// The nodes that are still to be stored.
-    pub nodes: Vec<Node>,
+    /// What is still to be stored.
+    parts: Parts,
 }
 
 impl Packer {
-    /// Redacts and stores `json`, cut at `cuts`.
-    pub fn pack(&mut self, project: &str, json: &str, cuts: &[usize]) -> Body {
+    /// Forgets what is in the store, unless that has still been swept `sweeps` times.
+    pub fn since(mut self, sweeps: i64) -> Self {
+        if self.parts.sweeps != sweeps {
+            self = Self::default();
+            self.parts.sweeps = sweeps;
+        }
+        self
+    }
+
+    /// What has been packed since the last call.
+    pub fn take(&mut self) -> Parts {
+        let next = Parts { sweeps: self.parts.sweeps, ..Parts::default() };
+        std::mem::replace(&mut self.parts, next)
+    }
+
+    /// Redacts and stores `body`, cut at `cuts`.
+    pub fn pack(&mut self, project: &str, body: &Payload, cuts: &[usize]) -> Body {
+        let json = body.as_str();
         if json.len() <= INLINE {
             return Body::Inline(redact::to_store(json));
         }
+        self.parts.bodies.push((body.clone(), cuts.into()));
         let mut from = 0;
         let mut level = Vec::with_capacity(cuts.len() + 1);
         for &to in cuts.iter().chain([&json.len()]) {
@@ -92,7 +122,7 @@ impl Packer {
         let stored = self.older.get(&seen).copied().unwrap_or_else(|| {
             let node = make(seen);
             let stored = node.hash;
-            self.nodes.push(node);
+            self.parts.nodes.push(node);
             stored
         });
         if self.recent.len() >= GENERATION {

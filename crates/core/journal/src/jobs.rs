@@ -4,11 +4,9 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use pillion_wire::Text;
 
 use crate::error::Result;
-use crate::event::nanos;
 use crate::record::Record;
 use crate::{Event, Journal, Provenance, Run, RunStatus, StepKind};
 
@@ -38,6 +36,11 @@ pub struct Job {
 impl Job {
     /// How long a job stays with a worker that neither finishes nor renews it.
     pub const LEASE: Duration = Duration::from_secs(15);
+
+    /// When a lease that begins `now` ends.
+    pub(crate) fn until(now: i64) -> i64 {
+        now + Self::LEASE.as_nanos() as i64
+    }
 }
 
 /// Among a request's extensions, marks a call that has a model read a run. The call holds that run's
@@ -61,12 +64,12 @@ impl Journal {
 
     /// Gives `worker` the oldest job that is free, or the newest. An empty line costs one read.
     pub async fn take_job(&self, line: Line, worker: &str, newest: bool) -> Result<Option<Job>> {
-        self.store.take_job(line, worker.into(), newest, nanos(Timestamp::now())).await
+        self.store.take_job(line, worker.into(), newest).await
     }
 
     /// Starts the lease again, and says whether the job is still this worker's.
     pub async fn renew_job(&self, job: &Job) -> Result<bool> {
-        self.store.renew_job(job.clone(), nanos(Timestamp::now())).await
+        self.store.renew_job(job.clone()).await
     }
 
     /// Removes the job, unless it was asked for again meanwhile.

@@ -12,6 +12,7 @@ mod event;
 mod ingest;
 mod jobs;
 mod json;
+mod lease;
 mod list;
 mod record;
 mod recorder;
@@ -43,6 +44,7 @@ pub use runs::{
     Comparison, Exchange, HumanEffort, Run, RunCounts, RunDetail, RunPage, RunQuery, RunState,
     RunStatus, StateEvent, Step, StepKind, StepStatus, Tokens, Unobserved, UnobservedKind,
 };
+pub use store::Postgres;
 use store::Store;
 pub use tasks::TaskTurn;
 pub use tokens::TokenRow;
@@ -61,12 +63,17 @@ pub struct Journal {
 impl Journal {
     /// Opens the SQLite file at `path`, making it and its folder, owner-only, if need be.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::on(Some(path.as_ref())).await
+        Store::sqlite(Some(path.as_ref().into())).await.map(Self::on)
+    }
+
+    /// Connects to a PostgreSQL database, and makes the schema `pillion` in it if need be.
+    pub async fn connect(database: &Postgres) -> Result<Self> {
+        Store::postgres(database.clone()).await.map(Self::on)
     }
 
     /// A journal that lasts only as long as its handles.
     pub async fn in_memory() -> Result<Self> {
-        Self::on(None).await
+        Store::sqlite(None).await.map(Self::on)
     }
 
     /// Stores every call that has been seen so far.
@@ -81,9 +88,8 @@ impl Journal {
         flushed
     }
 
-    async fn on(path: Option<&Path>) -> Result<Self> {
-        let store = Store::open(path.map(Into::into)).await?;
-        Ok(Self { queue: Queue::start(store.clone()), store })
+    fn on(store: Store) -> Self {
+        Self { queue: Queue::start(store.clone()), store }
     }
 
     /// Flushes before a read. A failure has been logged, and what is stored can still be read.

@@ -3,9 +3,8 @@
 use serde::Serialize;
 
 use crate::call::Call;
-use crate::content::Node;
+use crate::content::Parts;
 use crate::derive::ToolResult;
-use crate::error::{Error, Result};
 use crate::event::{
     Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, Source, nanos, timestamp,
 };
@@ -32,8 +31,8 @@ pub(crate) struct Entry {
     pub record: Record,
     pub shape: u8,
     pub body: String,
-    /// The content that it refers to, unless that is known to be stored.
-    pub content: Vec<Node>,
+    /// The content that it refers to.
+    pub content: Parts,
     /// The tool results in a model's request. They are not yet redacted.
     pub results: Vec<ToolResult>,
 }
@@ -44,17 +43,18 @@ impl Entry {
             Record::Event(event) => (0, encode(&pack(event))),
             Record::Call(call) => (1, encode(call)),
         };
-        Self { record, shape, body, content: Vec::new(), results: Vec::new() }
+        Self { record, shape, body, content: Parts::default(), results: Vec::new() }
     }
 }
 
 impl Record {
-    pub fn decode(shape: u8, body: &str) -> Result<Self> {
+    /// Reads a stored record. A damaged one must not hide the others.
+    pub fn read(shape: u8, body: &[u8]) -> Option<Self> {
         let record = match shape {
-            0 => serde_json::from_str(body).map(unpack).map(Self::Event),
-            _ => serde_json::from_str(body).map(Self::Call),
+            0 => serde_json::from_slice(body).map(unpack).map(Self::Event),
+            _ => serde_json::from_slice(body).map(Self::Call),
         };
-        record.map_err(Error::store)
+        record.inspect_err(|error| tracing::error!(%error, "skipped a damaged record")).ok()
     }
 
     pub fn labels(&self) -> Labels<'_> {

@@ -16,4 +16,16 @@ impl Journal {
     pub async fn set_state(&self, space: &str, rows: Vec<(String, Option<String>)>) -> Result<()> {
         self.store.set_state(space.into(), rows).await
     }
+
+    /// Sets one key to `new` if it still holds `old`, and says whether it did. `None` is absence.
+    pub async fn swap_state(
+        &self,
+        space: &str,
+        key: &str,
+        old: Option<&str>,
+        new: Option<&str>,
+    ) -> Result<bool> {
+        let (old, new) = (old.map(Into::into), new.map(Into::into));
+        self.store.swap_state(space.into(), key.into(), old, new).await
+    }
 }

@@ -45,7 +45,7 @@ pub enum ViewAccess {
 
 impl Journal {
     /// Runs `work` as one transaction, which is undone if it fails. Writers take turns, across
-    /// processes too. The store waits meanwhile, so `work` should take milliseconds.
+    /// processes too. Others wait meanwhile, so `work` should take milliseconds.
     pub async fn view<T: Send + 'static>(
         &self,
         access: ViewAccess,

@@ -42,7 +42,7 @@ impl Derived {
                 prompt: read.prompt.map(clean),
                 messages: read.message_count,
                 unread: read.unread,
-                body: packer.pack(&call.project, info.request.payload.as_str(), &read.cuts),
+                body: packer.pack(&call.project, &info.request.payload, &read.cuts),
             }));
             results = read.results;
         }
@@ -58,7 +58,7 @@ pub(super) fn end(read: derive::Reply, call: &mut Call, packer: &mut Packer) -> 
         end.outcome = Outcome::Failed(redact::to_store(failure.to_payload().as_str()));
     }
     let clean = |text: &String| redact::string(text).into_owned();
-    let body = Some(read.body.as_str()).filter(|body| !body.is_empty());
+    let body = Some(&read.body).filter(|body| !body.as_str().is_empty());
     end.reply = Some(Box::new(Reply {
         status: read.status,
         content: clean(&read.text),

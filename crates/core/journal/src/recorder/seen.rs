@@ -126,7 +126,7 @@ impl Sighting {
             let tools = derived::end(reading.finish(), &mut call, packer);
             entries.extend(tools.into_iter().map(Record::Event).map(Entry::new));
         }
-        let (content, results) = (std::mem::take(&mut packer.nodes), results.unwrap_or_default());
+        let (content, results) = (packer.take(), results.unwrap_or_default());
         entries.push(Entry { content, results, ..Entry::new(Record::Call(call)) });
     }
 }

@@ -103,7 +103,7 @@ impl Writer {
         }
         let runs: Vec<_> =
             group.iter().map(|seen| (run_of(seen.call()), seen.call().info.started)).collect();
-        let mut packer = std::mem::take(&mut self.packer);
+        let mut packer = std::mem::take(&mut self.packer).since(self.store.sweeps());
         let entries = move || {
             let mut entries = Vec::with_capacity(group.len());
             group.into_iter().for_each(|seen| seen.store(&mut packer, &mut entries));

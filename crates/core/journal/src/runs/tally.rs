@@ -292,7 +292,6 @@ fn is_zero(number: &i64) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use jiff::Timestamp;
     use pillion_bus::{Bus, Target};
     use pillion_wire::{Error, Payload};
 
@@ -302,7 +301,7 @@ mod tests {
     /// The newest run, once nothing has been heard for `wait`.
     async fn after(journal: &Journal, wait: Duration) -> RunDetail {
         journal.flush().await.unwrap();
-        journal.store.expire_runs(Timestamp::now() + wait).await.unwrap();
+        journal.store.expire_runs(wait).await.unwrap();
         journal.run(None, "last", &Scope::All).await.unwrap().unwrap()
     }
 

@@ -1,79 +1,113 @@
-//! Everything that the journal asks of a database. No SQL lies outside this module, and no meaning
-//! within it: records, filters and the fold of a run come from above.
+//! Everything that the journal asks of a database. No SQL lies outside `sqlite` and `postgres`, and
+//! no meaning within them: records, filters and the fold of a run come from above.
 
+/// Does `$work` on a thread that may block. Both kinds of database have the same methods.
+macro_rules! ask {
+    ($store:expr, |$database:ident| $work:expr) => {
+        match $store {
+            Store::Sqlite(thread) => thread.run(move |$database| $work).await,
+            Store::Postgres(_, pool) => pool.run(move |$database| $work).await,
+        }
+    };
+}
+
+mod append;
+mod found;
 mod jobs;
+mod postgres;
 mod sqlite;
+mod terms;
+mod thread;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use pillion_wire::Text;
-use tokio::sync::oneshot;
 
+pub use self::postgres::Postgres;
+use self::postgres::{Pool, Session};
 use self::sqlite::Database;
+use self::thread::Thread;
 use crate::content::{Hash, Node};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::nanos;
 use crate::list::{Filter, Page, Position};
 use crate::record::Entry;
 use crate::runs::RunFilter;
 use crate::{Event, IngestStatus, Run, TokenRow};
 
-/// A handle on the thread that owns the database. A job that has been sent is done even if its
-/// future is dropped.
+/// A handle on a database. Work that has begun is finished even if its future is dropped.
 #[derive(Clone)]
-pub(crate) struct Store(mpsc::Sender<Job>);
+pub(crate) enum Store {
+    Sqlite(Thread<Database>),
+    /// The thread appends, and the pool does all else.
+    Postgres(Thread<Session>, Arc<Pool>),
+}
 
 impl Store {
     /// Opens or creates the file at `path`, or without one a store in memory.
-    pub async fn open(path: Option<PathBuf>) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel();
-        let (reply, opened) = oneshot::channel();
-        let thread = move || match Database::open(path.as_deref()) {
-            Ok(database) => {
-                let _ = reply.send(Ok(()));
-                serve(database, &queue);
-            }
-            Err(error) => drop(reply.send(Err(error))),
-        };
-        std::thread::Builder::new().name("journal".into()).spawn(thread).map_err(Error::store)?;
-        opened.await.map_err(Error::store)?.map(|()| Self(jobs))
+    pub async fn sqlite(path: Option<PathBuf>) -> Result<Self> {
+        Thread::start(move || Database::open(path.as_deref())).await.map(Self::Sqlite)
+    }
+
+    pub async fn postgres(database: Postgres) -> Result<Self> {
+        let pool = Pool::new(database);
+        let session = pool.session();
+        Ok(Self::Postgres(Thread::start(move || session.open()).await?, pool))
     }
 
     /// Adds the entries that are new, and folds them into their runs, in one durable transaction.
     pub async fn append(&self, entries: Vec<Entry>) -> Result<Vec<IngestStatus>> {
-        self.ask(|reply| Job::Append(entries, reply)).await
+        match self {
+            Self::Sqlite(thread) => thread.append(entries).await,
+            Self::Postgres(thread, _) => thread.append(entries).await,
+        }
+    }
+
+    /// How often unused content had been swept away, as of the last append.
+    pub fn sweeps(&self) -> i64 {
+        match self {
+            Self::Sqlite(thread) => thread.sweeps(),
+            Self::Postgres(thread, _) => thread.sweeps(),
+        }
+    }
+
+    /// The time in nanoseconds, by a clock that all users of the store share.
+    pub async fn now(&self) -> Result<i64> {
+        ask!(self, |database| database.now())
     }
 
     pub async fn events(&self, filter: Filter, page: Page) -> Result<Vec<(Position, Event)>> {
-        self.run(move |database| database.events(&filter, page)).await
+        ask!(self, |database| database.events(&filter, page))
     }
 
     /// Those of these nodes that are stored.
     pub async fn content(&self, hashes: Vec<Hash>) -> Result<Vec<Node>> {
-        self.run(move |database| database.content(&hashes)).await
+        ask!(self, |database| database.content(&hashes))
     }
 
     /// Runs, newest first.
     pub async fn runs(&self, filter: RunFilter, page: Page) -> Result<Vec<(Position, Run)>> {
-        self.run(move |database| database.runs(&filter, page)).await
+        ask!(self, |database| database.runs(&filter, page))
     }
 
     /// The run with this id in each project that has one.
     pub async fn runs_named(&self, id: String) -> Result<Vec<Run>> {
-        self.run(move |database| database.runs_named(&id)).await
+        ask!(self, |database| database.runs_named(&id))
     }
 
     /// Notes that this process still holds a call of each of these runs, given by project and id.
     pub async fn vouch(&self, runs: Vec<(Text, Text)>) -> Result<()> {
-        self.run(move |database| database.vouch(&runs, nanos(Timestamp::now()))).await
+        ask!(self, |database| database.now().and_then(|now| database.vouch(&runs, now)))
     }
 
-    /// Settles each run that was due by `now`.
-    pub async fn expire_runs(&self, now: Timestamp) -> Result<()> {
-        self.run(move |database| database.expire_runs(nanos(now))).await
+    /// Settles each run that is due, or will be within `ahead`.
+    pub async fn expire_runs(&self, ahead: Duration) -> Result<()> {
+        let ahead = ahead.as_nanos() as i64;
+        ask!(self, |database| database.now().and_then(|now| database.expire_runs(now + ahead)))
     }
 
     pub async fn view<T: Send + 'static>(
@@ -81,23 +115,23 @@ impl Store {
         access: crate::ViewAccess,
         work: impl FnOnce(&dyn crate::View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(move |database| database.view(access, work)).await
+        ask!(self, |database| database.view(access, work))
     }
 
     pub async fn add_token(&self, token: TokenRow) -> Result<()> {
-        self.run(move |database| database.add_token(&token)).await
+        ask!(self, |database| database.add_token(&token))
     }
 
     pub async fn tokens(&self) -> Result<Vec<TokenRow>> {
-        self.run(|database| database.tokens()).await
+        ask!(self, |database| database.tokens())
     }
 
     pub async fn revoke_token(&self, id: String, now: Timestamp) -> Result<bool> {
-        self.run(move |database| database.revoke_token(&id, nanos(now))).await
+        ask!(self, |database| database.revoke_token(&id, nanos(now)))
     }
 
     pub async fn state(&self, space: String) -> Result<BTreeMap<String, String>> {
-        self.run(move |database| database.state(&space)).await
+        ask!(self, |database| database.state(&space))
     }
 
     pub async fn set_state(
@@ -105,71 +139,27 @@ impl Store {
         space: String,
         rows: Vec<(String, Option<String>)>,
     ) -> Result<()> {
-        self.run(move |database| database.set_state(&space, &rows)).await
+        ask!(self, |database| database.set_state(&space, &rows))
     }
 
-    /// Finishes the jobs sent so far and closes the database. Later jobs fail.
-    pub async fn close(&self) {
-        let _ = self.ask(Job::Close).await;
-    }
-
-    async fn run<T: Send + 'static>(
+    pub async fn swap_state(
         &self,
-        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.ask(|reply| Job::Run(Box::new(move |database| drop(reply.send(work(database)))))).await
+        space: String,
+        key: String,
+        old: Option<String>,
+        new: Option<String>,
+    ) -> Result<bool> {
+        ask!(self, |database| database.swap_state((&space, &key), old.as_deref(), new.as_deref()))
     }
 
-    async fn ask<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.0.send(job(reply));
-        answer.await.unwrap_or_else(|_| Err(Error::store("it is closed")))
-    }
-}
-
-type Reply<T> = oneshot::Sender<Result<T>>;
-
-enum Job {
-    Append(Vec<Entry>, Reply<Vec<IngestStatus>>),
-    Run(Box<dyn FnOnce(&mut Database) + Send>),
-    Close(Reply<()>),
-}
-
-/// Appends that wait together share a commit, up to about this many entries.
-const GROUP: usize = 8192;
-
-fn serve(mut database: Database, queue: &mpsc::Receiver<Job>) {
-    let mut next = None;
-    let closer = loop {
-        match next.take().or_else(|| queue.recv().ok()) {
-            Some(Job::Append(mut entries, reply)) => {
-                let mut replies = vec![(entries.len(), reply)];
-                while entries.len() < GROUP && next.is_none() {
-                    match queue.try_recv() {
-                        Ok(Job::Append(more, reply)) => {
-                            replies.push((more.len(), reply));
-                            entries.extend(more);
-                        }
-                        Ok(other) => next = Some(other),
-                        Err(_) => break,
-                    }
-                }
-                let mut stored = database.append(&entries).map(Vec::into_iter);
-                for (count, reply) in replies {
-                    let own = stored.as_mut().map(|all| all.take(count).collect());
-                    let _ = reply.send(own.map_err(|error| error.clone()));
-                }
-                if stored.is_ok() {
-                    database.tidy();
-                }
+    /// Finishes the work begun so far and closes the database. Later work fails.
+    pub async fn close(&self) {
+        match self {
+            Self::Sqlite(thread) => thread.close().await,
+            Self::Postgres(thread, pool) => {
+                thread.close().await;
+                pool.close().await;
             }
-            Some(Job::Run(work)) => work(&mut database),
-            Some(Job::Close(reply)) => break Some(reply),
-            None => break None,
         }
-    };
-    database.close();
-    if let Some(reply) = closer {
-        let _ = reply.send(Ok(()));
     }
 }

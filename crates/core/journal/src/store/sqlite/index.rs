@@ -4,90 +4,21 @@
 //! filter costs more than the record itself. So the newest records are indexed in memory, and their
 //! entries are saved in bulk and in order. Another process, or this one after a crash, builds the
 //! same entries from that bounded tail of the log.
-//!
-//! There are two kinds of entry. A *key* leads from an id to one record. A *posting* says which of
-//! 64 neighbouring records have an event with some label in some period of time. Both hold hashes,
-//! so what they find is only a candidate. The hashes are part of the storage format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::sieve::Sieve;
 use crate::error::Result;
 use crate::record::Record;
+use crate::store::terms::{self, BLOCK, Posting};
 
 /// The tail is saved when it has this many records, or this many bytes of them. A save rewrites
 /// much of the index, so both limits grow with the log, up to four times.
 const TAIL_RECORDS: i64 = if cfg!(test) { 50 } else { 65_536 };
 const TAIL_BYTES: usize = 64 << 20;
-
-/// Records in a block.
-pub(super) const BLOCK: i64 = 64;
-
-/// The period, about four seconds long, that holds a time.
-pub(super) fn period(time: i64) -> i64 {
-    time >> 32
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Key {
-    /// An event's id, within its source.
-    Event = 1,
-    /// A run's id, within its project. It leads to the record that opened the run.
-    Run = 2,
-}
-
-impl Key {
-    /// The hashes of `id` under any owner. They are 47 bits long, which SQLite keeps in six bytes.
-    pub fn any(self, id: &str) -> RangeInclusive<i64> {
-        let first = (xxh3_64_with_seed(id.as_bytes(), self as u64) >> 17) as i64 & !0xfff;
-        first..=first | 0xfff
-    }
-
-    pub fn exact(self, id: &str, owner: &str) -> RangeInclusive<i64> {
-        let hash = self.any(id).start() | xxh3_64_with_seed(owner.as_bytes(), 0) as i64 & 0xfff;
-        hash..=hash
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Label {
-    /// Every record has one, even if it is blank.
-    Project = 3,
-    Source = 4,
-    /// The record that opens a run has the run's key instead.
-    Run = 5,
-    Task = 6,
-    Actor = 7,
-    Type = 8,
-    /// Every record has this one, with a blank value.
-    Any = 9,
-}
-
-impl Label {
-    pub fn term(self, value: &str) -> i64 {
-        xxh3_64_with_seed(value.as_bytes(), self as u64) as i64
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Posting {
-    /// One bit for each record of the block.
-    pub members: i64,
-    pub earliest: i64,
-    pub latest: i64,
-}
-
-impl Posting {
-    pub fn include(&mut self, other: Self) {
-        self.members |= other.members;
-        self.earliest = self.earliest.min(other.earliest);
-        self.latest = self.latest.max(other.latest);
-    }
-}
 
 /// The entries for the records after `saved`, up to `last`.
 #[derive(Default)]
@@ -138,29 +69,9 @@ impl Index {
     pub fn add(&mut self, seq: i64, record: &Record, opens_run: bool, size: usize) {
         self.last = seq;
         self.bytes += size;
-        let labels = record.labels();
-        self.add_key(*Key::Event.exact(labels.id, labels.source).start(), seq);
-        if opens_run {
-            self.add_key(*Key::Run.exact(labels.run, labels.project).start(), seq);
-        }
-        let optional = |label: Label, value: &str| (!value.is_empty()).then(|| label.term(value));
-        let shared = [
-            Some(Label::Any.term("")),
-            Some(Label::Project.term(labels.project)),
-            optional(Label::Source, labels.source),
-            optional(Label::Run, labels.run).filter(|_| !opens_run),
-            optional(Label::Task, labels.task),
-            optional(Label::Actor, labels.actor),
-        ];
-        let mut previous = None;
-        record.outline(|kind, at| {
-            let posting = Posting { members: 1 << (seq % BLOCK), earliest: at, latest: at };
-            let new_time = previous.replace(at) != Some(at);
-            let shared = shared.iter().flatten().copied().filter(|_| new_time);
-            for term in shared.chain([Label::Type.term(kind)]) {
-                let place = [term, period(at), seq / BLOCK];
-                self.postings.entry(place).or_insert(posting).include(posting);
-            }
+        terms::keys(record, opens_run).for_each(|hash| self.add_key(hash, seq));
+        terms::postings(seq, record, opens_run, |place, posting| {
+            self.postings.entry(place).or_insert(posting).include(posting);
         });
     }
 

@@ -4,18 +4,9 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Database, WRITE};
 use crate::error::Result;
-use crate::jobs::is_due;
-use crate::record::Record;
-use crate::{Job, Line, Run};
+use crate::{Job, Line};
 
-const LEASE: i64 = Job::LEASE.as_nanos() as i64;
-
-/// Gives `run`, which has just taken in `record`, a job if it needs one.
-pub(super) fn note(db: &Connection, record: &Record, run: &Run) -> Result<()> {
-    if is_due(record, run) { add(db, Line::Quick, &run.project, &run.id) } else { Ok(()) }
-}
-
-fn add(db: &Connection, line: Line, project: &str, run: &str) -> Result<()> {
+pub(super) fn add(db: &Connection, line: Line, project: &str, run: &str) -> Result<()> {
     let sql = "INSERT INTO jobs (line, project, run, asked) VALUES (?, ?, ?, 1)
                ON CONFLICT DO UPDATE SET asked = asked + 1";
     db.prepare_cached(sql)?.execute(params![line as u8, project, run])?;
@@ -54,14 +45,14 @@ impl Database {
         self.transaction(WRITE, |db, _| {
             let Some(job) = free(db)? else { return Ok(None) };
             let hold = "UPDATE jobs SET worker = ?, until = ? WHERE id = ?";
-            db.prepare_cached(hold)?.execute(params![worker, now + LEASE, job.id])?;
+            db.prepare_cached(hold)?.execute(params![worker, Job::until(now), job.id])?;
             Ok(Some(job))
         })
     }
 
     pub fn renew_job(&mut self, job: &Job, now: i64) -> Result<bool> {
         let sql = "UPDATE jobs SET until = ? WHERE id = ? AND worker = ?";
-        Ok(self.db.prepare_cached(sql)?.execute(params![now + LEASE, job.id, job.worker])? > 0)
+        Ok(self.db.prepare_cached(sql)?.execute(params![Job::until(now), job.id, job.worker])? > 0)
     }
 
     pub fn finish_job(&mut self, job: &Job) -> Result<()> {

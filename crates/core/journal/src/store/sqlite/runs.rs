@@ -1,18 +1,17 @@
 //! Keeps the table of run summaries.
 
-use std::collections::hash_map::Entry;
-
-use foldhash::HashMap;
 use pillion_wire::Text;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 
-use super::index::{self, Index, Key};
+use super::index::{self, Index};
 use super::{Database, READ, WRITE};
 use crate::error::Result;
 use crate::event::nanos;
 use crate::list::{Page, Position, among};
 use crate::record::encode;
-use crate::runs::{Run, RunFilter, Tally};
+use crate::runs::{Run, RunFilter};
+use crate::store::append::RunRow;
+use crate::store::terms::Key;
 
 impl Database {
     /// One index serves every filter. It keeps the runs of each *lane* (a project, a status and a
@@ -73,7 +72,7 @@ impl Database {
             for (project, id) in runs {
                 if let Some(mut row) = find(db, index, &mut keys, (project, id))? {
                     row.tally.vouch(now);
-                    row.save(&mut db.prepare_cached(SAVE)?)?;
+                    save(db, &[row])?;
                 }
             }
             Ok(())
@@ -91,7 +90,7 @@ impl Database {
             for seq in due.collect::<rusqlite::Result<Vec<i64>>>()? {
                 if let Some(mut row) = load(db, seq)? {
                     row.tally.settle(now);
-                    row.save(&mut db.prepare_cached(SAVE)?)?;
+                    save(db, &[row])?;
                 }
             }
             Ok(())
@@ -99,59 +98,18 @@ impl Database {
     }
 }
 
-/// The runs that one transaction moves. Each is read and written once.
-#[derive(Default)]
-pub(super) struct Changes<'a> {
-    places: HashMap<(&'a str, &'a str), usize>,
-    rows: Vec<RunRow>,
-}
-
-impl<'a> Changes<'a> {
-    /// The run with this project and id. If there is none, the record `seq` opens it.
-    pub fn get(
-        &mut self,
-        db: &Connection,
-        index: &Index,
-        keys: &mut CachedStatement<'_>,
-        name: (&'a str, &'a str),
-        seq: i64,
-    ) -> Result<&mut RunRow> {
-        let place = match self.places.entry(name) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(place) => {
-                let new = || RunRow { seq, tally: Tally::new(name.0, name.1) };
-                self.rows.push(find(db, index, keys, name)?.unwrap_or_else(new));
-                *place.insert(self.rows.len() - 1)
-            }
-        };
-        Ok(&mut self.rows[place])
-    }
-
-    pub fn save(self, db: &Connection) -> Result<()> {
-        let mut save = db.prepare_cached(SAVE)?;
-        self.rows.iter().try_for_each(|row| row.save(&mut save))
-    }
-}
-
-pub(super) struct RunRow {
-    pub seq: i64,
-    pub tally: Tally,
-}
-
-const SAVE: &str = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)";
-
-impl RunRow {
-    fn save(&self, save: &mut CachedStatement<'_>) -> Result<()> {
-        let Self { seq, tally } = self;
+pub(super) fn save(db: &Connection, rows: &[RunRow]) -> Result<()> {
+    let mut save = db.prepare_cached("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)")?;
+    for RunRow { seq, tally } in rows {
         let Run { project, status, target, started_at, .. } = &tally.run;
         let (target, started) = (target.as_deref().unwrap_or_default(), nanos(*started_at));
         let status = status.as_str();
         save.execute(params![seq, project, status, target, started, tally.due(), encode(tally)])?;
-        Ok(())
     }
+    Ok(())
 }
 
-fn find(
+pub(super) fn find(
     db: &Connection,
     index: &Index,
     keys: &mut CachedStatement<'_>,
@@ -172,9 +130,5 @@ fn find(
 fn load(db: &Connection, seq: i64) -> Result<Option<RunRow>> {
     let mut select = db.prepare_cached("SELECT tally FROM runs WHERE seq = ?")?;
     let text: Option<String> = select.query_row([seq], |row| row.get(0)).optional()?;
-    let tally = text.and_then(|text| {
-        let tally = serde_json::from_str(&text);
-        tally.inspect_err(|error| tracing::error!(%error, "skipped a damaged run")).ok()
-    });
-    Ok(tally.map(|tally| RunRow { seq, tally }))
+    Ok(text.and_then(|text| RunRow::read(seq, text.as_bytes())))
 }

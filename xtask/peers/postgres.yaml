@@ -1,0 +1,2 @@
+registry: conda-forge
+packages: [postgresql=18.6]
