@@ -9,6 +9,7 @@ from openagentio import Bus, NATSDriver
 
 from harness.lab import PATIENCE, Lab
 from harness.peers import start_nats
+from harness.postgres import Postgres
 
 LEFT_OUT = pytest.StashKey[set[str]]()
 LAB = pytest.StashKey[Lab]()
@@ -32,6 +33,12 @@ def nats_version(request: pytest.FixtureRequest) -> str:
 def nats(lab: Lab, nats_version: str) -> str:
     """The URL of a fresh NATS server."""
     return start_nats(lab, nats_version)
+
+
+@pytest.fixture
+def postgres(lab: Lab) -> Postgres:
+    """A fresh PostgreSQL server."""
+    return Postgres(lab)
 
 
 @pytest.fixture

@@ -19,7 +19,10 @@ impl Journal {
                 return Ok(false);
             }
             let end = now.saturating_add(ttl.as_nanos().try_into().unwrap_or(i64::MAX));
-            if self.swap_state(SPACE, name, old.as_deref(), Some(&format!("{end} {holder}"))).await? {
+            if self
+                .swap_state(SPACE, name, old.as_deref(), Some(&format!("{end} {holder}")))
+                .await?
+            {
                 return Ok(true);
             }
         }

@@ -13,7 +13,6 @@ use serde_json::json;
 
 use super::place::Place;
 use super::{Usage, output};
-use crate::node::JOURNAL_FILE;
 
 #[derive(Args)]
 pub struct Case {
@@ -53,9 +52,9 @@ struct Add {
 impl Case {
     pub async fn run(self) -> anyhow::Result<()> {
         let Action::Add(add) = self.action;
-        let file = self.place.data.join(JOURNAL_FILE);
-        ensure!(file.exists(), "nothing has been recorded in {}", self.place.data.display());
-        let journal = Journal::open(file).await?;
+        let store = self.place.store()?;
+        ensure!(store.may_exist(), "nothing has been recorded in {}", self.place.data.display());
+        let journal = store.open().await?;
         let draft = add.draft(&journal).await;
         journal.close().await?;
         let draft = draft?;

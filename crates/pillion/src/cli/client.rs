@@ -18,6 +18,7 @@ use super::signals::Stop;
 use super::{Exit, Usage};
 use crate::node::JOURNAL_FILE;
 use crate::node::advert::Advert;
+use crate::node::store::Store;
 use crate::{Config, Node};
 
 /// The flags of every client command.
@@ -83,7 +84,11 @@ impl Connect {
             let token = if token.is_none() && ours { read_admin_token(data)? } else { token };
             return Ok((Api { url, token }, None));
         }
-        if let Some(live) = live {
+        // The folder's node is of no use if it keeps its record elsewhere than was asked for.
+        let asked = self.place.store.as_deref().filter(|url| !url.is_empty());
+        let asked = asked.map(|url| Store::of(Some(url), None)).transpose()?;
+        let fits = |live: &Advert| asked.is_none_or(|asked| asked.to_string() == live.store);
+        if let Some(live) = live.filter(fits) {
             return Ok((Api::local(&live.local_url, data, token)?, None));
         }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use crate::node::store::Store;
 use crate::{Config, NodeError};
 
 const DEFAULT_CONFIG: &str = "pillion.yaml";
@@ -25,6 +26,9 @@ pub struct Place {
     /// Put the bus on this NATS server [default: in memory]
     #[arg(long, global = true, value_name = "URL", env = "PILLION_NATS", hide_env_values = true)]
     nats: Option<String>,
+    /// Keep the record in this PostgreSQL database [default: in the data folder]
+    #[arg(long, global = true, value_name = "URL", env = "PILLION_STORE", hide_env_values = true)]
+    pub store: Option<String>,
 }
 
 impl Place {
@@ -43,6 +47,12 @@ impl Place {
             None => Config::default(),
         };
         config.nats = self.nats.clone().or(config.nats);
+        config.store = self.store.clone().or(config.store).filter(|url| !url.is_empty());
         Ok(config)
+    }
+
+    /// Where the record is.
+    pub fn store(&self) -> Result<Store, NodeError> {
+        Store::of(self.config()?.store.as_deref(), Some(&self.data))
     }
 }

@@ -10,6 +10,7 @@ use pillion_bus::bridge::Health;
 use super::Exit;
 use super::place::Place;
 use super::signals::Stop;
+use crate::node::store::Store;
 use crate::{Node, TlsFiles};
 
 /// How long the port stays shut for slow bridges, so that a first listing is usually complete.
@@ -46,6 +47,7 @@ impl Serve {
                 config.tls.map_or((None, None), |tls| (tls.client_ca, tls.operators));
             config.tls = Some(TlsFiles { cert, key, client_ca, operators });
         }
+        let record = Store::of(config.store.as_deref(), Some(&self.place.data))?;
         let node = Node::builder(config)
             .data(&self.place.data)
             .listen(self.listen)
@@ -61,7 +63,9 @@ impl Serve {
         }
         let (url, targets) = (node.url().unwrap_or_default(), node.bus().targets().len());
         let data = self.place.data.display();
-        tracing::info!("listening on {url}; targets: {targets}; record and admin token in {data}");
+        tracing::info!(
+            "listening on {url}; targets: {targets}; admin token in {data}; record in {record}"
+        );
 
         let bus = node.bus().clone();
         let signalled = tokio::select! {

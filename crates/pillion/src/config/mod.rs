@@ -27,6 +27,8 @@ pub struct Config {
     pub tenant: Option<Tenant>,
     /// The URL of a NATS server. Without one the bus is in memory.
     pub nats: Option<String>,
+    /// The URL of a PostgreSQL database for the journal. Without one it is in the data folder.
+    pub store: Option<String>,
     /// The models that are served on NATS too.
     #[serde(deserialize_with = "or_default")]
     pub expose: Vec<Pattern>,
@@ -94,6 +96,7 @@ impl Default for Config {
             record: true,
             tenant: None,
             nats: None,
+            store: None,
             expose: Vec::new(),
             tls: None,
             bridges: Vec::new(),

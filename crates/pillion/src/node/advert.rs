@@ -22,6 +22,9 @@ pub struct Advert {
     pub url: String,
     pub local_url: String,
     pub pid: u32,
+    /// Where its record is, with no password.
+    #[serde(default)]
+    pub store: String,
 }
 
 impl Advert {

@@ -17,7 +17,8 @@ use pillion_journal::Journal;
 
 use super::extraction::Extraction;
 use super::knowledge::Knowledge;
-use super::{JOURNAL_FILE, Node, NodeError, Port, advert};
+use super::store::Store;
+use super::{Node, NodeError, Port, advert};
 use crate::{Config, bridges, doors};
 
 /// What a [`Node`] needs beyond its [`Config`].
@@ -53,7 +54,7 @@ impl NodeBuilder {
         }
     }
 
-    /// Keeps the record and the admin token in the folder `data`.
+    /// Keeps the admin token in the folder `data`, and the record too unless the config has a `store`.
     pub fn data(self, data: impl Into<PathBuf>) -> Self {
         Self { data: Some(data.into()), ..self }
     }
@@ -128,13 +129,11 @@ impl NodeBuilder {
         }
 
         let Self { config, bus, data, listen, no_auth, advertise, drain_timeout, .. } = self;
-        let journal = match &data {
-            Some(data) => {
-                tokens = tokens.with_admin(&admin_token(data).map_err(cannot_start)?);
-                Journal::open(data.join(JOURNAL_FILE)).await?
-            }
-            None => Journal::in_memory().await?,
-        };
+        let store = Store::of(config.store.as_deref(), data.as_deref())?;
+        if let Some(data) = &data {
+            tokens = tokens.with_admin(&admin_token(data).map_err(cannot_start)?);
+        }
+        let journal = store.open().await?;
         let auth = match no_auth {
             true => Auth::disabled(&config.project, journal.clone()),
             false => Auth::new(&config.project, tokens, journal.clone()).await?,
@@ -186,7 +185,8 @@ impl NodeBuilder {
         if let (Some(data), Some(url), Some(local_url)) = (data, node.url(), node.local_url())
             && advertise
         {
-            let advert = advert::Advert { url, local_url, pid: std::process::id() };
+            let (pid, store) = (std::process::id(), store.to_string());
+            let advert = advert::Advert { url, local_url, pid, store };
             node.advert = Some(advert.post(data));
         }
         Ok(node)

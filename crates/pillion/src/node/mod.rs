@@ -5,6 +5,7 @@ pub(crate) mod advert;
 mod builder;
 mod extraction;
 mod knowledge;
+pub(crate) mod store;
 mod target;
 mod telemetry;
 

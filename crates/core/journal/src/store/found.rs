@@ -115,4 +115,3 @@ impl<'a> Found<'a> {
 fn flip(filter: &Filter, position: Position) -> Position {
     if filter.descending { position.map(|part| !part) } else { position }
 }
-

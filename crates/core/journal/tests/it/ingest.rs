@@ -4,7 +4,7 @@ use super::*;
 
 #[tokio::test]
 async fn resend_is_repeated_and_other_content_is_rejected() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     let mut other_source = event("1", 0, "note", "{}");
     other_source.source.id = "other".into();
     let batch = vec![
@@ -24,7 +24,7 @@ async fn resend_is_repeated_and_other_content_is_rejected() {
 
 #[tokio::test]
 async fn one_invalid_event_stores_nothing() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     let changed = |change: fn(&mut Event)| {
         let mut event = event("2", 0, "note", "{}");
         change(&mut event);
@@ -79,7 +79,7 @@ fn unknown_field_is_refused_and_null_is_not() {
 
 #[tokio::test]
 async fn awkward_json_is_kept_and_provenance_is_not() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     for kind in ["run.started", "tool.started", "tool.completed", "model.completed"] {
         let sent = Event { provenance: Provenance::Observed, ..event(kind, 0, kind, AWKWARD) };
         report(&journal, [sent]).await;
@@ -100,7 +100,7 @@ async fn every_field_reads_back() {
         "source": {"id": "g", "integration": "h", "version": "i"},
         "context": {"project": "j", "run": "k", "task": "l", "actor": {"id": "m", "type": "n"}, "parent_event_id": "o"},
     });
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     report(&journal, [serde_json::from_str(&sent.to_string()).unwrap()]).await;
     let stored = journal.event("a/b", None, None, &Scope::All).await.unwrap().unwrap();
     (sent["received_at"], sent["provenance"]) =
@@ -110,7 +110,7 @@ async fn every_field_reads_back() {
 
 #[tokio::test]
 async fn token_sees_only_its_projects() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     report(&journal, [event("1", 0, "run.started", "{}")]).await;
     let scope = Scope::Projects(vec!["blog".into()]);
     let write = journal.ingest(vec![event("2", 0, "note", "{}")], &scope).await;

@@ -6,14 +6,13 @@ use super::*;
 #[tokio::test]
 async fn every_listing_agrees_with_a_plain_scan() {
     let mut random = fastrand::Rng::with_seed(7);
-    let folder = tempfile::tempdir().unwrap();
-    let open = || Journal::open(folder.path().join("journal.db"));
-    let mut journal = open().await.unwrap();
+    let site = Site::new().await;
+    let mut journal = site.open().await;
     let mut sent = Vec::new();
     for batch in 0..8 {
         if batch % 3 == 2 {
             journal.close().await.unwrap();
-            journal = open().await.unwrap();
+            journal = site.open().await;
         }
         let events = (0..45).map(|i| {
             let mut e = event(&format!("e/{batch}/{i}"), random.i64(0..12).pow(2), "", "{}");
@@ -75,7 +74,7 @@ async fn every_listing_agrees_with_a_plain_scan() {
 
 #[tokio::test]
 async fn bad_parameter_is_named() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     for (key, value) in
         [("limit", json!(0)), ("limit", json!(501)), ("order", json!("up")), ("cursor", json!("?"))]
     {

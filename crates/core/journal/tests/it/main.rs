@@ -1,14 +1,18 @@
-//! The journal through its public API.
+//! The journal through its public API, on either store: see `site`.
 
 mod ingest;
 mod listing;
+mod nodes;
+mod postgres;
 mod recorder;
 mod redaction;
 mod runs;
+mod site;
 mod store;
 
 use pillion_journal::{Event, EventQuery, Journal, RunDetail, Scope};
 use serde_json::json;
+use site::{Site, fresh};
 
 /// An event of run `r` in project `shop`, `second` seconds into a day. `data` is JSON text.
 fn event(id: &str, second: i64, kind: &str, data: &str) -> Event {

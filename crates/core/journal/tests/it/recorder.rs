@@ -8,7 +8,7 @@ use super::*;
 
 /// A recorded bus with the tools `echo`, `fail` and `hang`, and an agent, `helper`, that calls
 /// `echo` and then streams each item of its `deltas`.
-async fn node(journal: &Journal) -> (Bus, [Registration; 4]) {
+pub async fn node(journal: &Journal) -> (Bus, [Registration; 4]) {
     let bus = Bus::builder().recorder(journal.recorder("shop")).memory();
     let tool = |name| Target::tool(name).unwrap();
     let helper = |call: Call| async move {
@@ -31,7 +31,7 @@ async fn node(journal: &Journal) -> (Bus, [Registration; 4]) {
     (bus, served.map(Result::unwrap))
 }
 
-fn in_run(id: &str) -> Request {
+pub fn in_run(id: &str) -> Request {
     Request::new(json!({})).run(RunId::new(id).unwrap())
 }
 
@@ -41,14 +41,13 @@ fn types(detail: &RunDetail) -> String {
 
 #[tokio::test]
 async fn tool_call_reads_back_after_a_restart() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("journal.db");
-    let journal = Journal::open(&path).await.unwrap();
+    let site = Site::new().await;
+    let journal = site.open().await;
     let (bus, _served) = node(&journal).await;
     bus.invoke("echo", Request::new(Payload::parse(AWKWARD).unwrap()).session("s1")).await.unwrap();
     journal.close().await.unwrap();
 
-    let journal = Journal::open(&path).await.unwrap();
+    let journal = site.open().await;
     let sent = serde_json::to_string(&run(&journal, "last").await).unwrap();
     let detail: RunDetail = serde_json::from_str(&sent).unwrap();
     assert_eq!(types(&detail), "run.started tool.started tool.completed run.completed");
@@ -71,7 +70,7 @@ async fn tool_call_reads_back_after_a_restart() {
 
 #[tokio::test]
 async fn agent_call_keeps_its_child_and_joins_its_deltas() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     let (bus, _served) = node(&journal).await;
     let task =
         json!({"text": "Help me", "deltas": ["Use \"sk-0123456789", "abcdefghijklm\"", {"a": 1}]});
@@ -92,7 +91,7 @@ async fn agent_call_keeps_its_child_and_joins_its_deltas() {
 
 #[tokio::test]
 async fn very_long_stream_is_stored_in_pieces() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     let (bus, _served) = node(&journal).await;
     bus.invoke("helper", json!({"deltas": ["o".repeat(1 << 16)], "times": 70})).await.unwrap();
     let events = run(&journal, "last").await.events;
@@ -103,7 +102,7 @@ async fn very_long_stream_is_stored_in_pieces() {
 
 #[tokio::test]
 async fn failure_is_recorded_and_a_client_cannot_undo_it() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     let (bus, _served) = node(&journal).await;
     bus.invoke("fail", json!({"password": "hunter2"})).await.unwrap_err();
     let before = run(&journal, "last").await;
@@ -121,9 +120,8 @@ async fn failure_is_recorded_and_a_client_cannot_undo_it() {
 
 #[tokio::test]
 async fn long_call_is_seen_from_another_node_and_then_cancelled() {
-    let folder = tempfile::tempdir().unwrap();
-    let open = || Journal::open(folder.path().join("journal.db"));
-    let (journal, other) = (open().await.unwrap(), open().await.unwrap());
+    let site = Site::new().await;
+    let (journal, other) = (site.open().await, site.open().await);
     let (bus, _served) = node(&journal).await;
     let frames = bus.stream("hang", json!({})).await.unwrap();
     while other.run(None, "last", &Scope::All).await.unwrap().is_none() {

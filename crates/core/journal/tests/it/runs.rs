@@ -16,7 +16,7 @@ async fn reported_run_is_summed_in_any_order_of_arrival() {
         ("hint.used", r#"{"hint_id":"h"}"#),
     ];
     for seed in 0..10 {
-        let journal = Journal::in_memory().await.unwrap();
+        let journal = fresh().await;
         let mut events: Vec<_> = (0..)
             .zip(events)
             .map(|(i, (kind, data))| event(&i.to_string(), i, kind, data))
@@ -55,7 +55,7 @@ async fn reported_run_is_summed_in_any_order_of_arrival() {
 
 #[tokio::test]
 async fn runs_are_paged_newest_first_under_each_filter() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     for i in 0..40 {
         let agent = json!({"agent_id": format!("t{}", i % 3)}).to_string();
         let end = if i % 5 == 0 { "run.cancelled" } else { "note" };

@@ -7,12 +7,11 @@ use super::*;
 
 #[tokio::test]
 async fn journals_created_together_share_one_store() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("data/journal.db");
-    let nodes = (0..6).map(|node| {
-        let path = path.clone();
-        tokio::spawn(async move {
-            let journal = Journal::open(path).await.unwrap();
+    let site = Site::new().await;
+    let nodes = (0..10).map(|node| {
+        let site = &site;
+        async move {
+            let journal = site.open().await;
             let mut accepted = 0;
             for i in 0..5 {
                 let ids = [format!("{node}/{i}"), format!("shared/{i}")];
@@ -21,13 +20,20 @@ async fn journals_created_together_share_one_store() {
             }
             journal.close().await.unwrap();
             accepted
-        })
+        }
     });
-    let accepted = futures_util::future::try_join_all(nodes).await.unwrap();
-    assert_eq!(accepted.iter().sum::<usize>(), 35);
+    let accepted = futures_util::future::join_all(nodes).await;
+    assert_eq!(accepted.iter().sum::<usize>(), 55);
+    let detail = run(&site.open().await, "r").await;
+    assert_eq!((detail.run.tool_calls, detail.events.len()), (55, 55));
+}
+
+#[tokio::test]
+async fn files_are_for_their_owner_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("data/journal.db");
     let journal = Journal::open(&path).await.unwrap();
-    let detail = run(&journal, "r").await;
-    assert_eq!((detail.run.tool_calls, detail.events.len()), (35, 35));
+    report(&journal, [event("1", 0, "note", "{}")]).await;
     #[cfg(unix)]
     for entry in std::fs::read_dir(path.parent().unwrap()).unwrap() {
         use std::os::unix::fs::PermissionsExt;
@@ -90,7 +96,7 @@ async fn newer_or_foreign_file_is_refused_untouched() {
 
 #[tokio::test]
 async fn token_is_listed_and_revoked() {
-    let journal = Journal::in_memory().await.unwrap();
+    let journal = fresh().await;
     let token = journal.create_token([7; 32], "ci", "writer", &["a,b".into()]).await.unwrap();
     assert_eq!(journal.tokens().await.unwrap(), std::slice::from_ref(&token));
     assert!(!journal.revoke_token("unknown").await.unwrap());

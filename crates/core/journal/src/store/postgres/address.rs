@@ -40,7 +40,8 @@ impl Postgres {
         let mut take = |name: &str| {
             let given = options.extract_if(.., |pair| pair.split('=').next() == Some(name)).last();
             let given = given.and_then(|pair| pair.split_once('='));
-            let given = given.map(|(_, value)| percent_decode_str(value).decode_utf8_lossy().into());
+            let given =
+                given.map(|(_, value)| percent_decode_str(value).decode_utf8_lossy().into());
             given.or_else(|| variable(&format!("PG{}", name.to_uppercase())))
         };
         let (mode, roots) = (take("sslmode"), take("sslrootcert"));

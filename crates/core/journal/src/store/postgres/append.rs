@@ -20,7 +20,8 @@ use crate::store::thread::Writer;
 use crate::{Event, IngestStatus, Line, Run};
 
 /// The last place that has been given out, the last time of receipt, and the number of sweeps.
-pub(super) const HEAD: &str = "SELECT greatest(seq, reached), coalesce(received, 0), sweeps FROM marks
+pub(super) const HEAD: &str =
+    "SELECT greatest(seq, reached), coalesce(received, 0), sweeps FROM marks
     LEFT JOIN (SELECT seq, received FROM log ORDER BY seq DESC LIMIT 1) last ON true";
 
 /// One message to the server must stay well below 1 GiB.
@@ -33,8 +34,7 @@ impl Writer for Session {
         let keys = sorted(events.map(terms::key));
         let moving = records().filter(|record| record.moves_a_run()).map(Record::labels);
         let run_keys = sorted(moving.map(|labels| terms::run_key(labels.project, labels.run)));
-        // What was sent with a commit that got no answer: its first row, and the statuses.
-        let mut unsure: Option<((i64, i64, Vec<u8>), Vec<IngestStatus>)> = None;
+        let mut unsure = None;
         self.repeatable(|db| {
             let read = db.pipeline(&[
                 ("BEGIN", &[]),
@@ -45,7 +45,7 @@ impl Writer for Session {
                 (runs::BY_KEY, &[&run_keys]),
             ])?;
             // Now that we have the lock, that transaction has ended one way or the other.
-            if let Some(((seq, received, body), statuses)) = &unsure {
+            if let Some(Sent { seq, received, body, statuses }) = &unsure {
                 let sql = "SELECT FROM log WHERE seq = $1 AND received = $2 AND body = $3";
                 if !db.query(sql, &[seq, received, body])?.is_empty() {
                     return db.script("ROLLBACK").map(|()| statuses.clone());
@@ -70,11 +70,20 @@ impl Writer for Session {
             let (statuses, moved) = fold(&mut log, entries, now, head.get(2))?;
             let rows = log.rows;
             unsure = rows.body.first().map(|body| {
-                ((rows.seq[0], rows.received[0], body.clone()), statuses.clone())
+                let (seq, received) = (rows.seq[0], rows.received[0]);
+                Sent { seq, received, body: body.clone(), statuses: statuses.clone() }
             });
             rows.write(db, &moved, true).map(|()| statuses)
         })
     }
+}
+
+/// The first row of a commit that may get no answer, and what it would have made of the entries.
+struct Sent {
+    seq: i64,
+    received: i64,
+    body: Vec<u8>,
+    statuses: Vec<IngestStatus>,
 }
 
 fn sorted(keys: impl Iterator<Item = i64>) -> Vec<i64> {

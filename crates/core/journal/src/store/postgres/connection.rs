@@ -59,7 +59,8 @@ impl Connection {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = Background(Some(runtime.map_err(Error::store)?));
         let client = runtime.block_on(database.connect());
-        let client = client.map_err(|refusal| Error::Store(format!("{database}: {}", refusal.why)))?;
+        let client =
+            client.map_err(|refusal| Error::Store(format!("{database}: {}", refusal.why)))?;
         let (statements, lost) = Default::default();
         let this = Self { database: database.clone(), client, statements, lost, runtime };
         this.script(SETTINGS).map(|()| this)

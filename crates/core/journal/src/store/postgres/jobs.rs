@@ -10,7 +10,8 @@ pub(super) const ADD: &str = "INSERT INTO jobs (line, project, run, asked)
 
 impl Session {
     pub fn add_job(&mut self, line: Line, project: &str, run: &str) -> Result<()> {
-        let (line, project, run) = (vec![line as i16], vec![project.as_bytes()], vec![run.as_bytes()]);
+        let (line, project, run) =
+            (vec![line as i16], vec![project.as_bytes()], vec![run.as_bytes()]);
         self.repeatable(|db| db.execute(ADD, &[&line, &project, &run]).map(drop))
     }
 

@@ -53,8 +53,9 @@ impl Session {
         let rows = self.repeatable(|db| {
             db.query(LIST, &[&projects, &status, &target, &before, &before_seq, &limit])
         })?;
-        let runs =
-            rows.iter().filter_map(|row| Some(([row.get(2), row.get(0), 0], decode(row)?.tally.run)));
+        let runs = rows
+            .iter()
+            .filter_map(|row| Some(([row.get(2), row.get(0), 0], decode(row)?.tally.run)));
         Ok(runs.filter(|(_, run)| among(&filter.projects, &run.project)).collect())
     }
 
@@ -68,7 +69,8 @@ impl Session {
 
     pub fn vouch(&mut self, runs: &[(Text, Text)], now: i64) -> Result<()> {
         self.transaction(WRITE, |db| {
-            let mut rows = find(db, &runs.iter().map(|(project, id)| (&**project, &**id)).collect())?;
+            let mut rows =
+                find(db, &runs.iter().map(|(project, id)| (&**project, &**id)).collect())?;
             rows.iter_mut().for_each(|row| row.tally.vouch(now));
             db.execute(SAVE, &Columns::of(&rows).params()).map(drop)
         })
@@ -78,7 +80,8 @@ impl Session {
         let any = "SELECT FROM runs WHERE due <= $1 LIMIT 1";
         while !self.repeatable(|db| db.query(any, &[&now]))?.is_empty() {
             let settled = self.transaction(WRITE, |db| {
-                let due = db.query("SELECT seq, tally FROM runs WHERE due <= $1 LIMIT 4096", &[&now])?;
+                let due =
+                    db.query("SELECT seq, tally FROM runs WHERE due <= $1 LIMIT 4096", &[&now])?;
                 let mut rows: Vec<_> = due.iter().filter_map(decode).collect();
                 rows.iter_mut().for_each(|row| row.tally.settle(now));
                 db.execute(SAVE, &Columns::of(&rows).params())
@@ -92,7 +95,10 @@ impl Session {
 }
 
 /// The runs with these projects and ids.
-pub(super) fn find(db: &Connection, names: &foldhash::HashSet<(&str, &str)>) -> Result<Vec<RunRow>> {
+pub(super) fn find(
+    db: &Connection,
+    names: &foldhash::HashSet<(&str, &str)>,
+) -> Result<Vec<RunRow>> {
     let keys = Vec::from_iter(names.iter().map(|(project, id)| terms::run_key(project, id)));
     let wanted = |row: &RunRow| names.contains(&(&*row.tally.run.project, &*row.tally.run.id));
     Ok(db.query(BY_KEY, &[&keys])?.iter().filter_map(decode).filter(wanted).collect())

@@ -41,8 +41,10 @@ pub(super) fn search(db: &Connection, found: &mut Found<'_>) -> Result<()> {
             usize::MAX => None,
             _ => edge(db, &conditions[0], (first, last), window, back)?,
         };
-        let (from, to) = if back { (edge.unwrap_or(first), last) } else { (first, edge.unwrap_or(last)) };
-        let mut candidates = found.candidates(blocks(db, &conditions, from, to)?).into_iter().peekable();
+        let (from, to) =
+            if back { (edge.unwrap_or(first), last) } else { (first, edge.unwrap_or(last)) };
+        let mut candidates =
+            found.candidates(blocks(db, &conditions, from, to)?).into_iter().peekable();
         while candidates.peek().is_some_and(|(best, ..)| !found.is_settled(*best)) {
             let mut places = Vec::new();
             while places.len() < found.page.fetch.clamp(32, FETCH)

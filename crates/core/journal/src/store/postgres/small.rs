@@ -94,7 +94,12 @@ pub(super) fn tokens(db: &Connection) -> Result<Vec<TokenRow>> {
     db.query(sql, &[])?.iter().map(token).collect()
 }
 
-pub(super) fn set_state(db: &Connection, space: &str, key: &str, value: Option<&str>) -> Result<()> {
+pub(super) fn set_state(
+    db: &Connection,
+    space: &str,
+    key: &str,
+    value: Option<&str>,
+) -> Result<()> {
     let set = "INSERT INTO state VALUES ($1, $2, $3)
                ON CONFLICT (sha256(space), sha256(key)) DO UPDATE SET value = $3";
     let remove = "DELETE FROM state WHERE sha256(space) = sha256($1) AND sha256(key) = sha256($2)";

@@ -52,6 +52,7 @@ impl Tls {
             }
             _ => None,
         };
+        #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]
         let provider = Arc::new(crypto::ring::default_provider());
         let verifier = Verifier {
             roots: roots.map(|roots| {
@@ -70,7 +71,9 @@ impl Tls {
             [Some(chain), Some(key)] => {
                 let key = PrivateKeyDer::from_pem_file(&key)
                     .map_err(|error| wrong(format!("sslkey {}: {error}", key.display())))?;
-                config.with_client_auth_cert(certificates("sslcert", &chain)?, key).map_err(wrong)?
+                config
+                    .with_client_auth_cert(certificates("sslcert", &chain)?, key)
+                    .map_err(wrong)?
             }
             _ => return Err(wrong("give both sslcert and sslkey, or neither")),
         };

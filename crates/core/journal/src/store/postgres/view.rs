@@ -34,12 +34,14 @@ impl View for Connection {
     }
 
     fn put(&self, key: &[u8], value: &[u8]) -> Result<()> {
-        let sql = "INSERT INTO view_rows VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET value = $2";
+        let sql =
+            "INSERT INTO view_rows VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET value = $2";
         self.execute(sql, &[&key, &value]).map(drop)
     }
 
     fn delete(&self, start: &[u8], end: &[u8]) -> Result<()> {
-        self.execute("DELETE FROM view_rows WHERE key >= $1 AND key < $2", &[&start, &end]).map(drop)
+        self.execute("DELETE FROM view_rows WHERE key >= $1 AND key < $2", &[&start, &end])
+            .map(drop)
     }
 
     fn last_event(&self) -> Result<i64> {

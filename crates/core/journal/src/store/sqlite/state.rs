@@ -20,7 +20,8 @@ impl Database {
         new: Option<&str>,
     ) -> Result<bool> {
         self.transaction(WRITE, |db, _| {
-            let mut get = db.prepare_cached("SELECT value FROM state WHERE space = ? AND key = ?")?;
+            let mut get =
+                db.prepare_cached("SELECT value FROM state WHERE space = ? AND key = ?")?;
             let found: Option<String> = get.query_row([space, key], |row| row.get(0)).optional()?;
             if found.as_deref() != old {
                 return Ok(false);
@@ -38,8 +39,12 @@ impl Database {
 
 pub(super) fn set(db: &Connection, space: &str, key: &str, value: Option<&str>) -> Result<()> {
     match value {
-        Some(value) => db.prepare_cached("REPLACE INTO state VALUES (?, ?, ?)")?.execute([space, key, value])?,
-        None => db.prepare_cached("DELETE FROM state WHERE space = ? AND key = ?")?.execute([space, key])?,
+        Some(value) => db
+            .prepare_cached("REPLACE INTO state VALUES (?, ?, ?)")?
+            .execute([space, key, value])?,
+        None => db
+            .prepare_cached("DELETE FROM state WHERE space = ? AND key = ?")?
+            .execute([space, key])?,
     };
     Ok(())
 }
