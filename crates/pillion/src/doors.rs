@@ -22,9 +22,10 @@ pub fn routes(node: &Node, auth: &Auth, tls: bool) -> Routes {
     node.extraction.extractor.mount(&mut routes);
     node.a2a.mount(&mut routes, tls);
     let others = pillion_edge::rpc::Dispatcher::default().with(node.a2a.clone());
-    let status = pillion_control::verbs::Status::new(node.bus.gate().clone(), "serve");
-    let others = others.with(node.verbs()).with(status);
+    let others = others.with(node.verbs());
     let mcp = pillion_mcp::Server::new(node.bus.clone(), pillion_mcp::Offer::All);
+    let resources = node.instance.iter().map(|instance| instance.resources(node.bus.gate()));
+    let mcp = resources.fold(mcp, pillion_mcp::Server::resources);
     mcp.beside(others).mount(&mut routes);
     let models = pillion_chat::door::Door::new(node.bus.clone());
     if node.config.record { models.hook(node.linker.clone()) } else { models }.mount(&mut routes);

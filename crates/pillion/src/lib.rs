@@ -24,6 +24,7 @@ pub mod cli;
 mod bridges;
 mod config;
 mod doors;
+mod managed;
 mod node;
 mod run;
 

@@ -12,13 +12,16 @@ use super::Usage;
 const DEFAULT: &str = "warn,pillion=info";
 
 pub fn start() -> anyhow::Result<()> {
-    let setting = std::env::var("PILLION_LOG").ok().filter(|setting| !setting.is_empty());
-    let filter: Targets = (setting.as_deref().unwrap_or(DEFAULT).parse())
-        .map_err(|error| Usage(format!("PILLION_LOG: {error}")))?;
+    let filter = filter().map_err(Usage)?;
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Scrubbed);
     tracing_subscriber::registry().with(lines).with(filter).init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     Ok(())
+}
+
+pub fn filter() -> Result<Targets, String> {
+    let setting = std::env::var("PILLION_LOG").ok().filter(|setting| !setting.is_empty());
+    setting.as_deref().unwrap_or(DEFAULT).parse().map_err(|error| format!("PILLION_LOG: {error}"))
 }
 
 /// Is given each line whole.

@@ -8,14 +8,14 @@ mod eval;
 mod eval_run;
 mod hints;
 mod knowledge;
-mod logging;
+pub(crate) mod logging;
 mod mcp_wrap;
 mod output;
 mod place;
 mod run;
 mod runs;
 mod serve;
-mod signals;
+pub(crate) mod signals;
 mod token;
 
 use std::io::{self, ErrorKind};
@@ -30,6 +30,9 @@ use crate::NodeError;
 /// Rides behind any AI agent: connects it to tools, models and other agents, and records each run.
 #[derive(Parser)]
 #[command(name = "pillion", version)]
+#[command(
+    after_help = "With flags and no command, Pillion is a managed agent: `pillion --mode once --help`"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -110,8 +113,13 @@ struct Exit(u8);
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    let Cli { command } = Cli::parse();
-    let Err(error) = logging::start().and_then(|()| run(command)) else {
+    let ended = if crate::managed::is_meant() {
+        run(async { Err(Exit(crate::managed::main().await).into()) })
+    } else {
+        let Cli { command } = Cli::parse();
+        logging::start().and_then(|()| run(command.run()))
+    };
+    let Err(error) = ended else {
         return ExitCode::SUCCESS;
     };
     if let Some(Exit(code)) = error.downcast_ref() {
@@ -128,7 +136,7 @@ pub fn main() -> ExitCode {
     (if usage { 2 } else { 1 }).into()
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         // One core is left to the thread that writes the record.
@@ -136,7 +144,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         runtime.worker_threads((cores - 1).max(1));
     }
     let runtime = runtime.enable_all().build()?;
-    let result = runtime.block_on(runtime.spawn(command.run()))?;
+    let result = runtime.block_on(runtime.spawn(command))?;
     // A thread that waits on stdin would otherwise hold the exit up.
     runtime.shutdown_timeout(std::time::Duration::from_millis(100));
     result

@@ -7,6 +7,7 @@ use pillion_bus::bridge::{Bridge, ConfigError, Registry, Runner, Spec};
 use pillion_bus::middleware::Middleware;
 use pillion_bus::{Builder, Bus, Extensions};
 use pillion_chat::derive::{Conversations, Deriver, Linker};
+use pillion_control::{Calls, Instance, Monitor};
 use pillion_edge::SetupError;
 use pillion_edge::auth::{Auth, StaticTokens, admin_token};
 use pillion_edge::server::{Server, Tls};
@@ -14,6 +15,7 @@ use pillion_eval::replay::Replay;
 use pillion_experience::{Experience, Extractor};
 use pillion_http::Metrics;
 use pillion_journal::Journal;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::extraction::Extraction;
 use super::knowledge::Knowledge;
@@ -33,6 +35,7 @@ pub struct NodeBuilder {
     advertise: bool,
     jobs: bool,
     replay: Option<Replay>,
+    instance: Option<Instance>,
     drain_timeout: Duration,
     bridge_wait: Duration,
 }
@@ -49,6 +52,7 @@ impl NodeBuilder {
             advertise: true,
             jobs: true,
             replay: None,
+            instance: None,
             drain_timeout: Duration::from_secs(25),
             bridge_wait: Duration::MAX,
         }
@@ -100,6 +104,12 @@ impl NodeBuilder {
         Self { replay: Some(replay.clone()), ..self }.middleware(replay)
     }
 
+    /// Makes the node a managed agent, whose bridges are of the types in `registry`.
+    pub(crate) fn managed(self, monitor: Arc<Monitor>, registry: Registry) -> Self {
+        let instance = Some(Instance::Managed(Arc::clone(&monitor)));
+        Self { instance, registry, ..self }.middleware(Calls(monitor))
+    }
+
     /// Keeps the node's address out of the data folder: it lives for one command, and is no one
     /// else's to use.
     pub(crate) fn private(self) -> Self {
@@ -141,6 +151,12 @@ impl NodeBuilder {
         let servers = bind(listen, tls, &auth).map_err(cannot_start)?;
         let exporter = super::telemetry::exporter(&config, &journal);
         let bus = exporter.iter().fold(bus, |bus, exporter| bus.observer(exporter.observer()));
+        let instance = self.instance.or_else(|| {
+            let url =
+                servers.first().map(|(port, tls)| pillion_control::url(port.address(), *tls))?;
+            Some(Instance::node(&url, config.agent.is_some()))
+        });
+        let bus = instance.iter().fold(bus, |bus, instance| bus.observer(instance.observer()));
         let metrics = Arc::new(Metrics::default());
         let conversations = Arc::new(Conversations::default());
         let bus = bus.observer(metrics.clone()).observer(conversations.clone());
@@ -148,7 +164,10 @@ impl NodeBuilder {
         let bus = super::knowledge::injecting(bus, &config, &experience);
         let bus = connect(bus, &config, &journal).await?;
         let extractor = Extractor::new(experience.clone(), &bus, &config.extraction);
+        let narration = instance.as_ref().map(|it| tokio::spawn(it.narrate(bus.gate())));
         let mut node = Node {
+            instance,
+            _narration: narration.map(AbortOnDropHandle::new),
             linker: Linker::new(&bus, &conversations),
             experience,
             extraction: Extraction::new(extractor, self.jobs),

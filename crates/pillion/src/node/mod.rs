@@ -44,6 +44,9 @@ pub struct Node {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) a2a: pillion_a2a::Door,
     pub(crate) target: pillion_eval::target::Door,
+    /// What operators read of a node that has a port or is managed.
+    pub(crate) instance: Option<pillion_control::Instance>,
+    _narration: Option<AbortOnDropHandle<()>>,
     exporter: Option<pillion_telemetry::Exporter>,
     pub(crate) replay: Option<pillion_eval::replay::Replay>,
     drain_timeout: Duration,

@@ -4,6 +4,7 @@ mod commands;
 mod config;
 mod eval;
 mod knowledge;
+mod managed;
 mod replay;
 mod run;
 mod run_mcp;

@@ -2,7 +2,8 @@
 //! handshake.
 //!
 //! - [`McpTool`], the `mcp_tool` bridge, puts a server's tools on the bus.
-//! - [`Server`] offers the bus's tools and agents to MCP clients.
+//! - [`Subscriber`] follows a server's resources.
+//! - [`Server`] offers the bus's tools and agents, and [`Resources`], to MCP clients.
 //! - [`sample`] is a small server to try both with.
 //!
 //! The JSON-RPC layer, [`rpc`], is our own and not an MCP library's. Pillion stands between two
@@ -19,9 +20,9 @@ mod protocol;
 mod result;
 mod server;
 
-pub use bridge::McpTool;
+pub use bridge::{McpTool, Reading, Subscriber};
 pub use result::{Origin, from_bus, to_bus};
-pub use server::{Offer, Server};
+pub use server::{Offer, Resources, Server};
 
 /// The most bytes in one message from a server, or from a client on stdin.
 pub const MAX_MESSAGE: usize = 32 << 20;

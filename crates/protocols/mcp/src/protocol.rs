@@ -25,6 +25,7 @@ pub const NAME_HEADER: HeaderName = HeaderName::from_static("mcp-name");
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const INITIALIZED: &str = "notifications/initialized";
 pub const PROGRESS: &str = "notifications/progress";
+pub const RESOURCE_UPDATED: &str = "notifications/resources/updated";
 pub const SUBSCRIBED: &str = "notifications/subscriptions/acknowledged";
 pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 

@@ -36,13 +36,16 @@ impl AgentBridge {
         }
         let usual = Agent::new(config.model);
         let agent = Agent {
+            fallbacks: config.fallbacks.unwrap_or_default(),
             tools: config.tools.unwrap_or_default(),
+            needs_tools: config.needs_tools.unwrap_or(usual.needs_tools),
             instruction: config.instruction.filter(|text| !text.trim().is_empty()),
             budget: Budget {
                 steps: config.max_steps.map_or(usual.budget.steps, u32::from),
                 tokens: config.max_tokens.map_or(usual.budget.tokens, u64::from),
                 time: config.timeout.map_or(usual.budget.time, |seconds| seconds.0),
                 depth: config.max_depth.unwrap_or(usual.budget.depth),
+                futile_steps: config.max_futile_steps.map(u32::from),
             },
             max_tool_output: config.max_tool_output.map_or(usual.max_tool_output, usize::from),
             options: config.options,
@@ -74,13 +77,16 @@ async fn answer(agent: Arc<Agent>, call: Call) -> Result<Value, Error> {
 #[serde(deny_unknown_fields)]
 struct Config {
     model: Name,
+    fallbacks: Option<Vec<Name>>,
     tools: Option<Vec<Pattern>>,
+    needs_tools: Option<bool>,
     instruction: Option<String>,
     #[serde(default)]
     description: String,
     max_steps: Option<NonZeroU32>,
     max_tokens: Option<NonZeroU64>,
     max_depth: Option<u8>,
+    max_futile_steps: Option<NonZeroU32>,
     timeout: Option<Seconds>,
     max_tool_output: Option<NonZeroUsize>,
     #[serde(default)]

@@ -17,6 +17,7 @@
 //! ```
 
 mod bridge;
+mod progress;
 mod report;
 mod tools;
 mod turns;
@@ -37,8 +38,12 @@ use crate::turns::Conversation;
 pub struct Agent {
     /// The model target.
     pub model: Name,
+    /// The models that are asked in turn when that one fails.
+    pub fallbacks: Vec<Name>,
     /// The tools and agents that it may call, of those that this node serves.
     pub tools: Vec<Pattern>,
+    /// Whether a task fails when `tools` has patterns and all match nothing.
+    pub needs_tools: bool,
     /// The system prompt.
     pub instruction: Option<String>,
     /// What one task may cost.
@@ -60,11 +65,15 @@ pub struct Budget {
     pub time: Duration,
     /// An agent with this many calls above it is offered no other agents.
     pub depth: u8,
+    /// Steps in a row that repeat the same calls with the same results, or whose calls all fail.
+    /// There is no limit by default, since an agent that polls repeats itself.
+    pub futile_steps: Option<u32>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { steps: 50, tokens: 200_000, time: Duration::from_secs(600), depth: 4 }
+        let time = Duration::from_secs(600);
+        Self { steps: 50, tokens: 200_000, time, depth: 4, futile_steps: None }
     }
 }
 
@@ -73,7 +82,9 @@ impl Agent {
     pub fn new(model: Name) -> Self {
         Self {
             model,
+            fallbacks: Vec::new(),
             tools: Vec::new(),
+            needs_tools: true,
             instruction: None,
             budget: Budget::default(),
             max_tool_output: 64 << 10,

@@ -32,6 +32,10 @@ pub enum Outcome {
     ExhaustedTokens,
     /// [`Budget::time`] is spent.
     Deadline,
+    /// [`Budget::futile_steps`] is spent on calls that failed, or the model did nothing at all.
+    Stalled,
+    /// [`Budget::futile_steps`] is spent on the same calls with the same results.
+    LoopDetected,
     /// The model could not be asked, or failed.
     ModelFailed(Error),
     /// The agent should have tools, and none of them is being served.
@@ -62,6 +66,8 @@ impl Outcome {
             Self::ExhaustedSteps => "exhausted_steps",
             Self::ExhaustedTokens => "exhausted_tokens",
             Self::Deadline => "deadline",
+            Self::Stalled => "stalled",
+            Self::LoopDetected => "loop_detected",
             Self::ModelFailed(_) => "model_failed",
             Self::NoTools => "no_tools",
         }
@@ -82,6 +88,10 @@ impl Report {
             Outcome::ExhaustedTokens => spent(format!("{} tokens (`max_tokens`)", budget.tokens)),
             Outcome::Deadline => {
                 Error::timeout(format!("no answer within {:?} (`timeout`)", budget.time))
+            }
+            Outcome::Stalled => Error::unavailable("the model makes no progress"),
+            Outcome::LoopDetected => {
+                Error::unavailable("the model repeats the same calls, with the same results")
             }
             // The provider's code would blame the agent's caller for a key or a request of ours.
             Outcome::ModelFailed(error) => {

@@ -33,10 +33,10 @@ impl<'a> Toolbox<'a> {
                 && within.is_none_or(|call| call.target != target.name)
                 && agent.tools.iter().any(|pattern| matches(pattern, target))
         });
-        if targets.is_empty() && !agent.tools.is_empty() {
+        if targets.is_empty() && !agent.tools.is_empty() && agent.needs_tools {
             return None;
         }
-        for pattern in &agent.tools {
+        for pattern in agent.tools.iter().filter(|_| agent.needs_tools) {
             if !targets.iter().any(|target| matches(pattern, target)) {
                 tracing::warn!("an agent works without {pattern}, which matches no tool");
             }

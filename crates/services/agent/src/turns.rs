@@ -6,9 +6,10 @@ use std::time::Duration;
 use pillion_bus::{Bus, Call};
 use pillion_chat::assemble::Completion;
 use pillion_chat::client::{Message, Model, Prompt};
-use pillion_wire::{Code, Error};
+use pillion_wire::{Code, Error, Name};
 use serde_json::json;
 
+use crate::progress::Progress;
 use crate::tools::Toolbox;
 use crate::{Agent, Outcome, Report, Usage};
 
@@ -27,15 +28,19 @@ pub struct Conversation<'a> {
     /// Tokens of the calls for which the provider reported none.
     estimated: u64,
     call_ids: HashSet<String>,
+    /// The one that answered last comes first.
+    models: Vec<&'a Name>,
 }
 
 impl<'a> Conversation<'a> {
     pub fn new(agent: &'a Agent, bus: &'a Bus, task: &str, listener: Option<&'a Call>) -> Self {
         let mut prompt = Prompt::user(task);
-        prompt.system.clone_from(&agent.instruction);
+        // A task that opens with the instruction needs it only once.
+        prompt.system = agent.instruction.clone().filter(|text| !task.starts_with(text));
         prompt.options.clone_from(&agent.options);
         let (said, usage, call_ids) = Default::default();
-        Self { agent, bus, listener, prompt, said, usage, estimated: 0, call_ids }
+        let models = [&agent.model].into_iter().chain(&agent.fallbacks).collect();
+        Self { agent, bus, listener, prompt, said, usage, estimated: 0, call_ids, models }
     }
 
     pub async fn run(&mut self) -> Outcome {
@@ -45,6 +50,7 @@ impl<'a> Conversation<'a> {
         // The offer stays the same throughout, which keeps the provider's prompt cache useful.
         let Some(toolbox) = Toolbox::gather(self.agent, self.bus) else { return Outcome::NoTools };
         self.prompt.tools = toolbox.offer();
+        let (mut progress, patience) = (Progress::default(), self.agent.budget.futile_steps);
         loop {
             let Usage { steps, input_tokens, output_tokens, .. } = self.usage;
             if steps >= self.agent.budget.steps {
@@ -60,8 +66,13 @@ impl<'a> Conversation<'a> {
             };
             self.count(&reply);
             if let Some(outcome) = ending(&reply) {
+                let idle = steps == 0 && reply.text.trim().is_empty() && patience.is_some();
                 self.said = reply.text;
-                return outcome;
+                return if idle && outcome == Outcome::Completed {
+                    Outcome::Stalled
+                } else {
+                    outcome
+                };
             }
             // Some servers leave ids out or repeat them, and others refuse such a history.
             for call in &mut reply.tool_calls {
@@ -71,6 +82,10 @@ impl<'a> Conversation<'a> {
                 }
             }
             let results = toolbox.run(&mut reply.tool_calls).await;
+            let futile = patience.and_then(|most| progress.step(&reply.tool_calls, &results, most));
+            if let Some(outcome) = futile {
+                return outcome;
+            }
             self.prompt.messages.push(Message::from(&reply));
             self.prompt.messages.extend(results);
         }
@@ -84,7 +99,7 @@ impl<'a> Conversation<'a> {
         let mut waits = RETRIES.into_iter();
         loop {
             let mut has_spoken = false;
-            let error = match self.ask_once(&mut has_spoken).await {
+            let error = match self.ask_each(&mut has_spoken).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -97,8 +112,23 @@ impl<'a> Conversation<'a> {
         }
     }
 
+    /// Asks the models in turn. Of their errors it gives one that is worth a retry, if any is.
+    async fn ask_each(&mut self, has_spoken: &mut bool) -> Result<Completion, Error> {
+        let mut answer = self.ask_once(has_spoken).await;
+        for _ in 0..self.agent.fallbacks.len() {
+            let error = match answer {
+                Err(error) if !*has_spoken => error,
+                _ => return answer,
+            };
+            self.models.rotate_left(1);
+            let next = self.ask_once(has_spoken).await;
+            answer = next.map_err(|next| if error.retryable { error } else { next });
+        }
+        answer
+    }
+
     async fn ask_once(&mut self, has_spoken: &mut bool) -> Result<Completion, Error> {
-        let mut answer = Model::new(self.bus, &self.agent.model).stream(&self.prompt).await?;
+        let mut answer = Model::new(self.bus, self.models[0]).stream(&self.prompt).await?;
         while let Some(piece) = answer.text().await {
             let is_first = !std::mem::replace(has_spoken, true);
             let gap = if is_first && !self.said.is_empty() { "\n\n" } else { "" };

@@ -3,3 +3,21 @@
 pub mod certs;
 pub mod ctl;
 pub mod verbs;
+
+mod ending;
+mod settings;
+mod watch;
+mod work;
+
+pub use ending::Ending;
+pub use settings::{
+    AGENT, Flags, Listener, Mode, SUBSCRIBER, Settings, ShardTimer, Tag, address, check_bridge,
+    config_schema, variable,
+};
+pub use watch::{Calls, Events, Instance, Level, Monitor, Probes, url};
+pub use work::{Reactions, Work};
+
+/// The version of the contract that is spoken.
+const CONTRACT: &str = "1.0";
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -30,6 +30,15 @@ struct Running {
     task: Option<(DropGuard, JoinHandle<()>)>,
 }
 
+impl Running {
+    async fn stop(running: Option<Self>) {
+        if let Some((stop, task)) = running.and_then(|running| running.task) {
+            drop(stop);
+            task.await.ok();
+        }
+    }
+}
+
 impl Runner {
     /// Starts `bridges` in order, each when the one before has started or has had a second, and
     /// waits for them all. `extensions` is what their [`Context`] offers.
@@ -91,6 +100,37 @@ impl Runner {
         }
     }
 
+    /// Stops the bridge of this name, if there is one, and forgets it.
+    pub async fn remove(&self, name: &str) {
+        let running = self.take(name);
+        Running::stop(running).await;
+    }
+
+    /// Starts `bridge`, and then stops any that had its name, so that no call finds nobody. If its
+    /// first start fails, the old one stays and the error is returned.
+    pub async fn replace(
+        &self,
+        bus: &Bus,
+        bridge: Built,
+        extensions: Extensions,
+    ) -> Result<(), Error> {
+        let (name, trial) = (bridge.name.clone(), Self::default());
+        trial.start(bus, vec![bridge], extensions).await?;
+        if let Some(why) = trial.reports().pop().and_then(|report| report.last_error) {
+            trial.stop().await;
+            return Err(Error::unavailable(format!("bridge {name} cannot start: {why}")));
+        }
+        let new = trial.take(&name);
+        let old = {
+            let mut all = self.0.lock();
+            let at = all.iter().position(|one| one.report.lock().name == name);
+            all.extend(new);
+            at.map(|at| all.swap_remove(at))
+        };
+        Running::stop(old).await;
+        Ok(())
+    }
+
     /// A snapshot of each bridge, in the order of their start.
     pub fn reports(&self) -> Vec<Report> {
         self.0.lock().iter().map(|running| running.report.lock().clone()).collect()
@@ -100,6 +140,12 @@ impl Runner {
     pub fn health(&self) -> Health {
         let all = self.0.lock();
         all.iter().map(|running| running.report.lock().health).max().unwrap_or(Health::Unknown)
+    }
+
+    fn take(&self, name: &str) -> Option<Running> {
+        let mut all = self.0.lock();
+        let at = all.iter().position(|one| &*one.report.lock().name == name)?;
+        Some(all.remove(at))
     }
 
     /// Puts a bridge under a supervisor. The future gives its name when its first start is over.

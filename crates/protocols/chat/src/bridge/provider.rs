@@ -29,6 +29,7 @@ pub struct Provider {
 #[serde(deny_unknown_fields)]
 struct Config {
     base_url: BaseUrl,
+    chat_url: Option<BaseUrl>,
     token: Option<String>,
     model: Option<String>,
     headers: Option<BTreeMap<String, String>>,
@@ -66,7 +67,10 @@ impl Provider {
         let model = config.model.unwrap_or_else(|| spec.name.to_string());
         let endpoint = Endpoint {
             dialect,
-            urls: Api::ALL.map(|api| join(&base, api.path(), None)),
+            urls: Api::ALL.map(|api| match (api, &config.chat_url) {
+                (Api::Chat, Some(BaseUrl(exact))) => exact.clone(),
+                _ => join(&base, api.path(), None),
+            }),
             headers: json_headers(&given, token.as_deref())?,
             model: json!(model).to_string(),
             patience: config.request_timeout.map_or(PATIENCE, |seconds| seconds.0),

@@ -1,6 +1,7 @@
 //! The `mcp_tool` bridge.
 
 mod config;
+mod subscriber;
 mod tool;
 
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use self::config::Settings;
+pub use self::subscriber::{Reading, Subscriber};
 use self::tool::Tool;
 use crate::client::Client;
 

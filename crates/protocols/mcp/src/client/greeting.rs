@@ -22,6 +22,8 @@ impl Client {
             Server::Http(_) => self.greet_endpoint().await?,
         };
         self.announces_changes = greeting["capabilities"]["tools"]["listChanged"] == true;
+        let offers = |what: &str| greeting["capabilities"][what].is_object();
+        self.only_resources = offers("resources") && !offers("tools");
         Ok(())
     }
 

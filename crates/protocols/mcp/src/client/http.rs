@@ -247,7 +247,9 @@ impl Http {
                 Ok(Message::Notification { method, params }) if method == PROGRESS => {
                     progress.report(params).await;
                 }
-                Ok(Message::Notification { method, .. }) => self.signals.notified(&method),
+                Ok(Message::Notification { method, params }) => {
+                    self.signals.notified(&method, &params)
+                }
                 Err(fault) => return Some(Err(unreadable(&fault.message))),
             }
         }

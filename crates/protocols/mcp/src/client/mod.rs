@@ -3,6 +3,7 @@
 mod asks;
 mod greeting;
 mod http;
+mod resources;
 mod stdio;
 
 use std::collections::HashSet;
@@ -43,6 +44,8 @@ pub struct Client {
     /// What every request says of us, which is nothing after a handshake.
     meta: Meta,
     announces_changes: bool,
+    /// Whether the server declares resources and no tools.
+    only_resources: bool,
     /// Held during a second handshake, so that calls refused together cause only one.
     renewing: Mutex<()>,
 }
@@ -65,8 +68,8 @@ impl Client {
             Server::Stdio(program) => Link::Stdio(Stdio::start(program, signals.clone())?),
             Server::Http(endpoint) => Link::Http(Box::new(Http::new(endpoint, signals.clone())?)),
         };
-        let (last_id, meta, renewing) = Default::default();
-        Ok(Self { link, signals, last_id, meta, announces_changes: false, renewing })
+        let (last_id, meta, renewing, announces_changes, only_resources) = Default::default();
+        Ok(Self { link, signals, last_id, meta, announces_changes, only_resources, renewing })
     }
 
     /// Every page of the server's tools.
@@ -74,7 +77,10 @@ impl Client {
         let (mut tools, mut cursors) = (Vec::new(), HashSet::new());
         let mut params = self.params(json!({}));
         loop {
-            let mut page: Value = self.request("tools/list", &params).await?.decode()?;
+            let mut page: Value = match self.request("tools/list", &params).await {
+                Err(error) if self.only_resources && error.cause.is_some() => return Ok(tools),
+                page => page?.decode()?,
+            };
             match page.get_mut("tools") {
                 Some(Value::Array(listed)) => tools.append(listed),
                 _ => return Err(Error::transport("the server's tool list has no `tools` array")),
@@ -130,7 +136,7 @@ impl Client {
     pub async fn watch(&self) -> Error {
         tokio::select! {
             why = self.signals.lost.wait() => why.clone(),
-            () = self.listen(), if self.announces_changes => self.signals.lost.wait().await.clone(),
+            () = self.listen(json!({"toolsListChanged": true})), if self.announces_changes => self.signals.lost.wait().await.clone(),
         }
     }
 
@@ -145,8 +151,8 @@ impl Client {
         }
     }
 
-    async fn listen(&self) {
-        let params = self.params(json!({"notifications": {"toolsListChanged": true}}));
+    async fn listen(&self, notifications: Value) {
+        let params = self.params(json!({"notifications": notifications}));
         let none = HeaderMap::new();
         let request = Outbound::new(self.next_id(), "subscriptions/listen", &params, &none);
         let request = self.meta.version.is_some().then_some(request);
@@ -222,11 +228,15 @@ enum Link {
 #[derive(Default)]
 struct Signals {
     tools_changed: Notify,
+    updates: resources::Updates,
     lost: SetOnce<Error>,
 }
 
 impl Signals {
-    fn notified(&self, method: &str) {
+    fn notified(&self, method: &str, params: &Payload) {
+        if method == protocol::RESOURCE_UPDATED {
+            self.updates.announced(params);
+        }
         // A change made just before a subscription began is announced by nothing else.
         if method == protocol::TOOLS_CHANGED || method == protocol::SUBSCRIBED {
             self.tools_changed.notify_one();

@@ -180,7 +180,7 @@ impl Shared {
                     let _ = call.events.send(Event::Progress(params));
                 }
             }
-            Message::Notification { method, .. } => self.signals.notified(&method),
+            Message::Notification { method, params } => self.signals.notified(&method, &params),
         }
     }
 

@@ -18,6 +18,8 @@ pub enum Offer {
     All,
     /// The tools of the `mcp_tool` bridge of this name, under the names that their server gave them.
     Bridge(Name),
+    /// This target alone, under its [`alias`].
+    One(Name),
 }
 
 pub struct Catalog {
@@ -53,6 +55,7 @@ impl Catalog {
     fn offers(&self, target: &Target) -> bool {
         match &self.offer {
             Offer::All => target.kind != Kind::Model,
+            Offer::One(name) => target.name == *name,
             Offer::Bridge(bridge) => {
                 target.details.get("mcp").is_some_and(|mcp| mcp["bridge"] == **bridge)
             }

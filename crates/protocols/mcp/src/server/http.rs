@@ -1,8 +1,9 @@
 //! The door: serving any number of clients over Streamable HTTP.
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use http::header::{ACCEPT, ORIGIN};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use pillion_edge::auth::Role;
 use pillion_edge::client::parse_url;
 use pillion_edge::server::{Access, IntoResponse, Request, Response, Routes};
 use pillion_edge::{Failure, context};
@@ -51,9 +52,12 @@ impl Server {
         match request.head.method {
             Method::POST => {}
             Method::GET if takes_streams(&request.head.headers) && !request.caller.guest => {
-                return Ok(events(self.changes(json!({})).take_until(request.endless())));
+                let session = self.shelf.clone().zip(client(&request));
+                let updates = stream::iter(session.map(|(shelf, client)| shelf.follow(client)));
+                let changes = stream::select(self.changes(json!({})), updates.flatten());
+                return Ok(events(changes.take_until(request.endless())));
             }
-            // Nothing is kept for a session, so there is nothing to end.
+            // The little that is kept for a session is forgotten by itself.
             Method::DELETE => return Ok(StatusCode::NO_CONTENT.into_response()),
             _ => {
                 let why = "send JSON-RPC by POST, or accept text/event-stream";
@@ -93,7 +97,10 @@ impl Server {
         asked.meta.progress_token.take_if(|_| !takes_streams(headers));
         let (stateless, method) = (asked.is_stateless(), asked.method.clone());
 
-        let notice = client(request).map(|client| self.running.cancelled(&client, &id));
+        (asked.client, asked.from_operator) =
+            (client(request), request.caller.role >= Role::Operator);
+
+        let notice = asked.client.as_ref().map(|client| self.running.cancelled(client, &id));
         let mut cancelled = Box::pin(async {
             match notice {
                 Some(notice) => notice.await,
@@ -154,7 +161,11 @@ fn check_headers(asked: Asked, headers: &HeaderMap) -> Result<Asked, Fault> {
     if !asked.is_stateless() {
         return Ok(asked);
     }
-    let name = asked.name.as_deref().filter(|_| asked.method == "tools/call");
+    let name = match &*asked.method {
+        "tools/call" => asked.name.as_deref(),
+        "resources/read" => asked.uri.as_deref(),
+        _ => None,
+    };
     let repeated = [
         (VERSION_HEADER, Some(STATELESS)),
         (METHOD_HEADER, Some(&asked.method)),

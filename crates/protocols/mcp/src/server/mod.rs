@@ -2,6 +2,7 @@
 
 mod catalog;
 mod http;
+mod resources;
 mod running;
 mod stdio;
 
@@ -19,6 +20,8 @@ use serde_json::{Value, json};
 
 use self::catalog::Catalog;
 pub use self::catalog::Offer;
+pub use self::resources::Resources;
+use self::resources::Shelf;
 use self::running::Running;
 use crate::protocol::{self, HANDSHAKE, Meta, STATELESS};
 use crate::result::{self, Origin};
@@ -27,19 +30,26 @@ use pillion_edge::rpc::{self, Fault};
 /// How long a change of targets may settle before clients hear of it. A bridge brings many at once.
 const SETTLE: Duration = Duration::from_millis(50);
 
-/// Offers targets of the bus to MCP clients. It keeps nothing for a session, and clones share it.
+/// Offers targets of the bus to MCP clients. Of a session it keeps only its subscriptions to
+/// resources. Clones share it.
 #[derive(Clone)]
 pub struct Server {
     catalog: Arc<Catalog>,
     running: Running,
     others: rpc::Dispatcher,
+    shelf: Option<Arc<Shelf>>,
 }
 
 impl Server {
     /// A server that offers `offer` from `bus`.
     pub fn new(bus: Bus, offer: Offer) -> Self {
         let catalog = Arc::new(Catalog::new(bus, offer));
-        Self { catalog, running: Running::default(), others: rpc::Dispatcher::default() }
+        Self {
+            catalog,
+            running: Running::default(),
+            others: rpc::Dispatcher::default(),
+            shelf: None,
+        }
     }
 
     /// Shares the HTTP endpoint with other protocols, which are asked first.
@@ -48,13 +58,26 @@ impl Server {
         Self { others, ..self }
     }
 
+    /// Offers `resources` too, over HTTP, to callers who are operators.
+    #[must_use]
+    pub fn resources(self, resources: impl Resources) -> Self {
+        Self { shelf: Some(Arc::new(Shelf::new(resources))), ..self }
+    }
+
     /// Answers one request. A tool call starts from `context`, which is what the transport knows.
     async fn answer(&self, asked: Asked, context: pillion_bus::Request) -> Answer {
         let stateless = asked.is_stateless();
-        let about = || json!({"tools": {"listChanged": true}});
+        let shelf = self.shelf.as_deref().filter(|_| asked.from_operator);
+        let about = || {
+            let mut about = json!({"tools": {"listChanged": true}});
+            if shelf.is_some() {
+                about["resources"] = json!({"subscribe": true});
+            }
+            about
+        };
         let mut result = match &*asked.method {
             "tools/call" => return self.call(asked, context).await,
-            "subscriptions/listen" => return self.listen(&asked),
+            "subscriptions/listen" => return self.listen(&asked, shelf),
             "tools/list" => json!({"tools": self.catalog.list(stateless)}),
             "ping" => return Answer::now(Ok(json!({}).into())),
             "initialize" if !stateless => {
@@ -71,7 +94,12 @@ impl Server {
                 "capabilities": about(),
                 "_meta": {"io.modelcontextprotocol/serverInfo": protocol::implementation()},
             }),
-            other => return Answer::now(Err(Fault::no_method(other))),
+            other => {
+                match shelf.map_or_else(|| Err(Fault::no_method(other)), |it| it.answer(&asked)) {
+                    Ok(result) => result,
+                    Err(fault) => return Answer::now(Err(fault)),
+                }
+            }
         };
         if stateless {
             // Targets come and go, and a token decides who sees them.
@@ -127,7 +155,7 @@ impl Server {
         Answer { run, body }
     }
 
-    fn listen(&self, asked: &Asked) -> Answer {
+    fn listen(&self, asked: &Asked, shelf: Option<&Shelf>) -> Answer {
         let params = asked.params.decode::<Value>().unwrap_or_default();
         let wanted = params["notifications"]["toolsListChanged"] == true;
         let id = asked.id.decode::<Value>().unwrap_or_default();
@@ -135,7 +163,13 @@ impl Server {
         let mut granted = tag.clone();
         granted["notifications"] =
             if wanted { json!({"toolsListChanged": true}) } else { json!({}) };
+        let uris = &params["notifications"]["resourceSubscriptions"];
+        let (uris, updates) = shelf.map(|shelf| shelf.listen(uris, tag.clone())).unzip();
+        if let Some(uris) = uris.filter(|uris| !uris.is_empty()) {
+            granted["notifications"]["resourceSubscriptions"] = json!(uris);
+        }
         let changes = self.changes(tag).filter(move |_| std::future::ready(wanted));
+        let changes = stream::select(changes, stream::iter(updates).flatten());
         let first = stream::iter([rpc::notification(protocol::SUBSCRIBED, &granted)]);
         Answer { run: None, body: Body::Endless(first.chain(changes).boxed()) }
     }
@@ -159,8 +193,12 @@ struct Asked {
     method: Text,
     params: Payload,
     name: Option<Text>,
+    uri: Option<Text>,
     arguments: Payload,
     meta: Meta,
+    /// Its session and caller, if it has a session.
+    client: Option<String>,
+    from_operator: bool,
 }
 
 impl Asked {
@@ -169,6 +207,7 @@ impl Asked {
         #[serde(expecting = "an object of parameters")]
         struct Known<'a> {
             name: Option<Text>,
+            uri: Option<Text>,
             #[serde(borrow)]
             arguments: Option<&'a RawValue>,
             #[serde(rename = "_meta")]
@@ -176,7 +215,7 @@ impl Asked {
         }
         let invalid = |why: String| Fault::new(Fault::INVALID_PARAMS, why);
         let known: Option<Known> = params.decode().map_err(|error| invalid(error.message))?;
-        let Known { name, arguments, meta } = known.unwrap_or_default();
+        let Known { name, uri, arguments, meta } = known.unwrap_or_default();
         let arguments = arguments.map(|raw| params.slice(raw)).unwrap_or_default();
         let meta = meta.unwrap_or_default();
         if let Some(version) = &meta.version {
@@ -186,7 +225,17 @@ impl Asked {
                 return Err(invalid(format!("`_meta` must hold `{key}`")));
             }
         }
-        Ok(Self { id, method, params, name, arguments, meta })
+        Ok(Self {
+            id,
+            method,
+            params,
+            name,
+            uri,
+            arguments,
+            meta,
+            client: None,
+            from_operator: false,
+        })
     }
 
     fn is_stateless(&self) -> bool {

@@ -1,0 +1,92 @@
+//! All that is checked before anything starts.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pillion_control::{Flags, Mode, Monitor, Reactions, address, check_bridge, variable};
+use pillion_edge::auth::StaticTokens;
+use pillion_edge::server::Tls;
+use pillion_edge::{SetupError, client};
+
+use super::wiring::Wiring;
+use crate::{Config, Node, NodeBuilder};
+
+/// How long a reactive agent's ports stay shut for slow bridges.
+const BRIDGE_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Plan {
+    pub node: NodeBuilder,
+    pub wiring: Wiring,
+    pub reactions: Arc<Reactions>,
+    /// The listener's certificates.
+    pub tls: Option<Tls>,
+    pub aauth: Option<()>,
+}
+
+/// What `PILLION_CONFIG` and the other variables of a node say. No file is looked for by default.
+pub fn node_config() -> Result<Config, String> {
+    let config = variable("PILLION_CONFIG").map(Config::load).transpose();
+    let mut config = config.map_err(|error| error.to_string())?.unwrap_or_default();
+    config.nats = variable("PILLION_NATS").or(config.nats);
+    config.store = variable("PILLION_STORE").or(config.store);
+    config.bridges.iter().try_for_each(check_bridge)?;
+    Ok(config)
+}
+
+impl Plan {
+    /// Reads every secret and certificate, and builds every bridge. It changes nothing outside.
+    pub fn check(mut config: Config, monitor: &Arc<Monitor>) -> Result<Self, String> {
+        let (settings, text) = (monitor.settings(), |error: SetupError| error.to_string());
+        let flags = &settings.flags;
+        flags.tls_ca.as_deref().map(client::trust).transpose().map_err(text)?;
+        let tls = listener_tls(flags).map_err(text)?;
+        let aauth = enrolment(flags)?;
+        let listen = variable("PILLION_LISTEN").map(|at| address(&at)).transpose();
+        let listen: Option<SocketAddr> = listen.map_err(|why| format!("PILLION_LISTEN: {why}"))?;
+        StaticTokens::parse(&variable("PILLION_TOKENS").unwrap_or_default()).map_err(text)?;
+        config.tls.as_ref().map(crate::TlsFiles::load).transpose().map_err(text)?;
+        if let Some(own) = config.agent.as_ref().filter(|_| config.nats.is_none())
+            && !config.bridges.iter().chain(&settings.bridges(false)).any(|it| it.name == *own)
+        {
+            return Err(format!("PILLION_CONFIG: `agent` is {own}, and no bridge has that name"));
+        }
+
+        let reactions = Reactions::new(Arc::clone(monitor));
+        let mut wiring = Wiring::new(&config, monitor, &reactions);
+        config.build_bridges(wiring.registry()).map_err(text)?;
+        config.bridges.extend(wiring.first(&settings)?);
+        config.agent = Some(monitor.agent().clone());
+
+        let data = variable("PILLION_DATA").map(PathBuf::from);
+        // Lessons that would vanish with the process are not worth the embedding model.
+        let learns = data.is_some() || config.store.is_some() || config.knowledge.inject;
+        let mut node = Node::builder(config)
+            .managed(Arc::clone(monitor), wiring.registry().clone())
+            .drain_timeout(flags.drain_timeout);
+        if !learns {
+            node = node.private().jobs(false);
+        }
+        if settings.mode == Mode::Reactive {
+            node = node.bridge_wait(BRIDGE_WAIT);
+        }
+        node = data.into_iter().fold(node, NodeBuilder::data);
+        node = listen.into_iter().fold(node, NodeBuilder::listen);
+        Ok(Self { node, wiring, reactions, tls, aauth })
+    }
+}
+
+fn listener_tls(flags: &Flags) -> Result<Option<Tls>, SetupError> {
+    let (Some(cert), Some(key), Some(ca)) =
+        (&flags.serve_cert, &flags.serve_key, &flags.serve_client_ca)
+    else {
+        return Ok(None);
+    };
+    let operators: Vec<_> = flags.operator.iter().map(|name| name.trim().to_owned()).collect();
+    Tls::mutual(cert, key, ca, Some(operators).filter(|names| !names.is_empty())).map(Some)
+}
+
+fn enrolment(flags: &Flags) -> Result<Option<()>, String> {
+    flags.aauth_provider.as_ref().map(|_| Err("AAuth is not supported".into())).transpose()
+}

@@ -1,0 +1,5 @@
+//! Managed agents, in what the conformance suite leaves open.
+
+mod bounded;
+mod lasting;
+mod rig;

@@ -1,0 +1,122 @@
+//! A bridge that follows resources of one server.
+
+use std::sync::Arc;
+
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_edge::secrets::scrubbed;
+use pillion_edge::settings::wrong;
+use pillion_wire::{Code, Error};
+use tokio::time::timeout;
+
+use super::config::Settings;
+use crate::client::Client;
+
+/// A resource as it has just been read.
+#[derive(Debug)]
+pub struct Reading {
+    /// The URI that was subscribed to.
+    pub uri: String,
+    /// Its text.
+    pub text: String,
+    /// Whether the server said that it changed. If not, it was read in case a change was missed.
+    pub announced: bool,
+}
+
+/// Reads resources when it connects and whenever they change. Its settings are those of
+/// [`McpTool`](super::McpTool), and the list `uris`. A URI that the server lacks is passed over.
+pub struct Subscriber {
+    settings: Settings,
+    uris: Vec<String>,
+    reader: Arc<dyn Fn(Reading) + Send + Sync>,
+    client: Option<Client>,
+}
+
+impl Subscriber {
+    /// Checks the settings. It starts nothing.
+    pub fn new(
+        spec: &Spec,
+        reader: Arc<dyn Fn(Reading) + Send + Sync>,
+    ) -> Result<Self, ConfigError> {
+        let mut spec = spec.clone();
+        let uris = spec.config.shift_remove("uris").unwrap_or_default();
+        let uris = serde_json::from_value(uris).map_err(|error| wrong("uris", error))?;
+        Ok(Self { settings: Settings::read(&spec)?, uris, reader, client: None })
+    }
+
+    async fn catch_up(&self, client: &Client) -> Result<(), Error> {
+        for uri in &self.uris {
+            self.ask(client.subscribe(uri)).await?;
+            self.read(client, uri.clone(), false).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self, client: &Client, uri: String, announced: bool) -> Result<(), Error> {
+        if let Some(text) = self.ask(client.read(&uri)).await? {
+            (self.reader)(Reading { uri, text, announced });
+        }
+        Ok(())
+    }
+
+    /// `None` if the server declines. Any other failure calls for a new connection.
+    async fn ask<T>(
+        &self,
+        request: impl Future<Output = Result<T, Error>>,
+    ) -> Result<Option<T>, Error> {
+        let declines = |error: &Error| {
+            let cause = |key| error.cause.as_ref().and_then(|cause| cause.get(key));
+            let status = cause("status").and_then(|status| status.as_u64());
+            cause("rpc").is_some() || matches!(status, Some(400 | 404))
+        };
+        match timeout(self.settings.start_timeout, request).await {
+            Ok(Ok(answer)) => Ok(Some(answer)),
+            Ok(Err(error)) if declines(&error) => Ok(None),
+            Ok(Err(error)) => Err(passing(error)),
+            Err(_) => Err(Error::timeout("the server did not answer about a resource")),
+        }
+    }
+
+    async fn follow(&self, client: &Client) -> Result<(), Error> {
+        loop {
+            tokio::select! {
+                uri = client.updated() => self.read(client, uri, true).await?,
+                // This also says that a stream or a session is new.
+                () = client.tools_changed() => self.catch_up(client).await?,
+            }
+        }
+    }
+}
+
+impl Bridge for Subscriber {
+    async fn start(&mut self, _: &Context) -> Result<(), Error> {
+        let mut client = Client::open(&self.settings.server).map_err(passing)?;
+        let greeted = timeout(self.settings.start_timeout, client.greet(&self.settings.server));
+        let late = |_| Err(Error::timeout("the server did not answer a greeting"));
+        greeted.await.unwrap_or_else(late).map_err(passing)?;
+        let caught_up = self.catch_up(&client).await;
+        self.client = Some(client);
+        caught_up
+    }
+
+    async fn run(&mut self, _: &Context) -> Result<(), Error> {
+        let client = self.client.as_ref().expect("`run` follows a `start` that succeeded");
+        tokio::select! {
+            error = client.watch_resources(&self.uris) => Err(passing(error)),
+            ended = self.follow(client) => ended,
+        }
+    }
+
+    async fn stop(&mut self) {
+        if let Some(client) = self.client.take() {
+            client.close().await;
+        }
+    }
+}
+
+/// `error` as one after which the supervisor tries again, unless our credentials are refused.
+fn passing(mut error: Error) -> Error {
+    if error.code == Code::InvalidRequest {
+        error.code = Code::AgentUnavailable;
+    }
+    scrubbed(error)
+}

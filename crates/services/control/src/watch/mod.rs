@@ -1,0 +1,19 @@
+//! What an operator sees: the manifest, events, metrics, resources and the report.
+
+mod calls;
+mod events;
+mod manifest;
+mod metrics;
+mod monitor;
+mod probes;
+mod report;
+mod resources;
+
+pub use calls::Calls;
+pub(crate) use events::millis;
+pub use events::{Events, Level};
+pub use manifest::url;
+pub use monitor::Monitor;
+pub use probes::Probes;
+pub(crate) use report::given_trace;
+pub use resources::Instance;
