@@ -5,12 +5,13 @@ use pillion_wire::{Error, Name, Pattern, Text};
 
 use crate::middleware::Middleware;
 use crate::nats::Nats;
-use crate::{Bus, Observer};
+use crate::{Bus, NatsSettings, Observer};
 
 /// The settings of a [`Bus`].
 #[must_use]
 pub struct Builder {
     pub(crate) agent_id: Text,
+    pub(crate) project: Text,
     pub(crate) prefix: Name,
     pub(crate) timeout: Duration,
     pub(crate) middleware: Vec<Arc<dyn Middleware>>,
@@ -23,6 +24,7 @@ impl Default for Builder {
     fn default() -> Self {
         Self {
             agent_id: "pillion".into(),
+            project: "default".into(),
             prefix: Name::new("acp.v1").expect("a valid name"),
             timeout: Duration::from_secs(30),
             middleware: Vec::new(),
@@ -37,6 +39,11 @@ impl Builder {
     /// The `from` of requests and replies. The default is `pillion`.
     pub fn agent_id(self, agent_id: impl Into<Text>) -> Self {
         Self { agent_id: agent_id.into(), ..self }
+    }
+
+    /// Whose runs these are. A cancel reaches the nodes of one project. The default is `default`.
+    pub fn project(self, project: impl Into<Text>) -> Self {
+        Self { project: project.into(), ..self }
     }
 
     /// The start of every subject. The default is `acp.v1`.
@@ -77,9 +84,9 @@ impl Builder {
         Bus::assemble(self, None)
     }
 
-    /// A bus on the NATS server at `url`, which may hold a user and password, or a token.
-    pub async fn nats(self, url: &str) -> Result<Bus, Error> {
-        let nats = Nats::connect(url, &self.agent_id).await?;
+    /// A bus on NATS. A URL will do, and may hold a user and password, or a token.
+    pub async fn nats(self, settings: impl Into<NatsSettings>) -> Result<Bus, Error> {
+        let nats = Nats::connect(settings.into(), &self.agent_id).await?;
         Ok(Bus::assemble(self, Some(nats)))
     }
 }

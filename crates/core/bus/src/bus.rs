@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
@@ -10,8 +10,9 @@ use crate::bridge::Absences;
 use crate::call::{self, Handler};
 use crate::events::Subscribers;
 use crate::exchange::{Admitted, Exchange};
-use crate::nats::{self, Nats};
-use crate::routes::{Routes, Served};
+use crate::nats::durable::Logs;
+use crate::nats::{self, Fleets, Nats};
+use crate::routes::{Routes, Served, Slot};
 use crate::{
     Builder, Call, CallInfo, Frames, Gate, Kind, Link, Outgoing, Registration, Reply, Request,
     Target, middleware,
@@ -30,6 +31,10 @@ pub struct Bus {
     tenant: Option<Tenant>,
 }
 
+/// A handle that does not keep its bus alive.
+#[derive(Clone)]
+pub(crate) struct WeakBus(Weak<Shared>, Option<Tenant>);
+
 pub(crate) struct Shared {
     pub settings: Builder,
     pub nats: Option<Arc<Nats>>,
@@ -39,7 +44,9 @@ pub(crate) struct Shared {
     /// The tasks that hand events to handlers.
     pub consumers: TaskTracker,
     pub absences: Absences,
-    routes: Arc<Routes>,
+    pub fleets: Fleets,
+    pub logs: Logs,
+    pub routes: Arc<Routes>,
     gate: Gate,
 }
 
@@ -54,6 +61,8 @@ pub(crate) struct Lineage {
     pub recorded: bool,
     /// It stands for work that this node has already taken: a request or an event.
     pub accepted: bool,
+    /// Its place with the handler, if that is already taken.
+    pub slot: Option<Slot>,
 }
 
 impl Bus {
@@ -154,8 +163,20 @@ impl Bus {
         Ok(Registration::new((routed, listener)))
     }
 
-    /// The targets that this bus serves, by name.
+    /// The targets that this bus serves and, on NATS, those of the other Pillion nodes, by name.
+    /// See [`Self::discover`].
     pub fn targets(&self) -> Vec<Arc<Target>> {
+        let mut targets = self.local_targets();
+        if let Some(nats) = &self.shared.nats {
+            targets.extend(self.fleet(nats).targets());
+            targets.sort_by(|a, b| a.name.cmp(&b.name));
+            targets.dedup_by(|a, b| a.name == b.name);
+        }
+        targets
+    }
+
+    /// The targets that this bus itself serves, by name.
+    pub fn local_targets(&self) -> Vec<Arc<Target>> {
         self.shared.routes.targets(self.tenant_key())
     }
 
@@ -166,9 +187,10 @@ impl Bus {
         })
     }
 
-    /// The target of this name, if this bus serves it.
+    /// The target of this name, if this bus or another Pillion node serves it.
     pub fn target(&self, name: &str) -> Option<Arc<Target>> {
-        self.shared.routes.target(self.tenant_key(), name)
+        let elsewhere = || self.fleet(self.shared.nats.as_ref()?).target(name);
+        self.shared.routes.target(self.tenant_key(), name).or_else(elsewhere)
     }
 
     /// The gate that every call passes.
@@ -219,17 +241,29 @@ impl Bus {
     }
 
     async fn flush(&self) {
-        if let Some(nats) = &self.shared.nats
-            && let Err(error) = nats.round_trip().await
-        {
+        let Some(nats) = &self.shared.nats else { return };
+        self.shared.fleets.leave().await;
+        nats.parcels_fetched().await;
+        if let Err(error) = nats.round_trip().await {
             tracing::warn!("the last messages may not have reached the broker: {error}");
         }
     }
 
     pub(crate) fn assemble(settings: Builder, nats: Option<Arc<Nats>>) -> Self {
         let (subscribers, responders, consumers, absences, routes, gate) = Default::default();
-        let shared =
-            Shared { settings, nats, subscribers, responders, consumers, absences, routes, gate };
+        let (fleets, logs) = Default::default();
+        let shared = Shared {
+            settings,
+            nats,
+            subscribers,
+            responders,
+            consumers,
+            absences,
+            fleets,
+            logs,
+            routes,
+            gate,
+        };
         Self { shared: Arc::new(shared), tenant: None }
     }
 
@@ -239,7 +273,7 @@ impl Bus {
         target: Name,
         served: Option<Arc<Served>>,
         request: Request,
-        lineage: Lineage,
+        mut lineage: Lineage,
     ) -> Result<Outgoing, Error> {
         // A handler that never waits would otherwise let a loop of calls hold its thread.
         tokio::task::coop::consume_budget().await;
@@ -260,6 +294,9 @@ impl Bus {
         let kind = served.as_ref().map(|served| served.target.kind);
         let chosen = request.run.is_some();
         let mut info = self.describe(target, kind, request, &lineage);
+        if let (None, Some(nats)) = (kind, &self.shared.nats) {
+            info.kind = self.fleet(nats).target(&info.target).map_or(Kind::Agent, |it| it.kind);
+        }
         let own_run = chosen && info.link == Link::Root;
         if matches!(info.link, Link::Root | Link::Trace) && !lineage.recorded && !own_run {
             observers().for_each(|observer| observer.place(&mut info));
@@ -279,7 +316,7 @@ impl Bus {
         let (handler, slot, timeout) = match (served, &self.shared.nats) {
             (Some(served), _) => {
                 let timeout = timeout.or(served.target.timeout).or(Some(settings.timeout));
-                match served.slot(info.actor.as_ref()) {
+                match lineage.slot.take().map_or_else(|| served.slot(info.actor.as_ref()), Ok) {
                     Ok(slot) => (Ok(served.handler.clone()), Some(slot), timeout),
                     Err(error) => (Err(error), None, None),
                 }
@@ -343,7 +380,17 @@ impl Bus {
         })
     }
 
-    fn tenant_key(&self) -> &str {
+    pub(crate) fn downgrade(&self) -> WeakBus {
+        WeakBus(Arc::downgrade(&self.shared), self.tenant.clone())
+    }
+
+    pub(crate) fn tenant_key(&self) -> &str {
         self.tenant.as_deref().unwrap_or(NO_TENANT)
+    }
+}
+
+impl WeakBus {
+    pub fn upgrade(&self) -> Option<Bus> {
+        Some(Bus { shared: self.0.upgrade()?, tenant: self.1.clone() })
     }
 }

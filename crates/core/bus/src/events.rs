@@ -83,7 +83,10 @@ impl Bus {
         let Topic { section, pattern, queue_group, .. } = topic.into();
         let space = self.subject(None, section, "")?;
         Ok(Events(match &self.shared.nats {
-            Some(nats) => Source::Nats(nats.events(space + &pattern, queue_group.as_ref()).await?),
+            Some(nats) => {
+                let log = self.log_on(nats, section == "dlq");
+                Source::Nats(nats.events(space + &pattern, queue_group.as_ref(), log).await?)
+            }
             None => self.shared.subscribers.add(space, pattern, queue_group),
         }))
     }
@@ -106,7 +109,7 @@ impl Bus {
         let handler = self.wrap(call::erase(handler));
         let mut events = self.events(topic).await?;
         let task = self.shared.consumers.spawn(async move {
-            let (gate, handle) = (bus.gate(), |event| bus.handle(event, &handler));
+            let (gate, handle) = (bus.gate(), |event| bus.handle_and_log(event, &handler));
             (&mut events).take_until(gate.drained()).for_each_concurrent(concurrency, handle).await;
             events.close();
             events.take_until(gate.closed()).for_each_concurrent(concurrency, handle).await;
@@ -116,20 +119,20 @@ impl Bus {
 
     pub(crate) async fn publish_on(&self, subject: String, event: Envelope) -> Result<(), Error> {
         match &self.shared.nats {
-            Some(nats) => {
-                let reply = event.reply_to.clone().filter(|reply| !reply.is_empty());
-                let reply = reply.map(Name::new).transpose()?.map(|reply| (&*reply).into());
-                nats.publish(subject.into(), reply, nats.encode(&event)?).await
-            }
+            Some(nats) => nats.announce(subject, &event).await,
             None => self.shared.subscribers.deliver(&subject, event).await,
         }
     }
 
-    async fn handle(&self, event: Envelope, handler: &Handler) {
-        let name = match Name::new(event.event_type.clone()) {
-            Ok(name) => name,
-            Err(error) => return tracing::warn!("skipped an event: {error}"),
-        };
+    async fn handle_and_log(&self, event: Envelope, handler: &Handler) {
+        let name = event.event_type.clone();
+        if let Err(error) = self.handle(event, handler).await {
+            tracing::warn!("a subscriber to {name:?} failed: {error}");
+        }
+    }
+
+    pub(crate) async fn handle(&self, event: Envelope, handler: &Handler) -> Result<(), Error> {
+        let name = Name::new(event.event_type.clone())?;
         let info = Arc::new(self.describe(name, None, event.into(), &Lineage::default()));
         let mut exchange = Exchange::new(self.clone(), info.clone(), Vec::new());
         exchange.is_event = true;
@@ -140,9 +143,7 @@ impl Bus {
             _slot: None,
             _ticket: self.gate().hold(info.run.clone()),
         };
-        if let Some(error) = admitted.finish().await.error() {
-            tracing::warn!("a subscriber to {} failed: {error}", info.target);
-        }
+        admitted.finish().await.error().map_or(Ok(()), Err)
     }
 }
 

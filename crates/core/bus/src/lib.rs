@@ -39,6 +39,8 @@ pub use bus::Bus;
 pub use call::{Call, Reply};
 pub use events::{Events, Topic};
 pub use gate::{Gate, GateStatus, Intake, LiveRun, Ticket, is_cancellation};
+pub use nats::durable::{Delivery, Group, GroupStatus, Letter, Replay, Start, Stored};
+pub use nats::{NatsSettings, NatsTls, Retention};
 pub use observer::{CallInfo, Link, Observer, Outcome, Watch};
 pub use outgoing::{Frames, Outgoing};
 pub use request::Request;

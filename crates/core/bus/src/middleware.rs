@@ -10,6 +10,7 @@ use pillion_wire::Error;
 use tracing::Instrument;
 
 use crate::call::Handler;
+use crate::nats::durable::ATTEMPT;
 use crate::{Call, Reply};
 
 /// Wraps the handlers of a bus. A closure `|call: Call, next: Next| async { … }` is one.
@@ -104,15 +105,18 @@ impl Middleware for Retry {
 #[derive(Clone, Copy, Debug)]
 pub struct DeadLetter;
 
-const LAST_ERROR: &str = "acp.dlq.last_error";
+pub(crate) const LAST_ERROR: &str = "acp.dlq.last_error";
+pub(crate) const ORIGINAL_TYPE: &str = "acp.dlq.original_event_type";
 
 impl Middleware for DeadLetter {
     fn handle(&self, call: Call, next: Next) -> BoxFuture<'static, Result<Reply, Error>> {
         Box::pin(async move {
+            let has = |key| call.request().metadata.get(key).is_some();
             let mut error = match next.run(call.clone()).await {
                 Ok(reply) => return Ok(reply),
-                // A reader of dead letters that fails would otherwise feed itself without end.
-                Err(error) if call.request().metadata.get(LAST_ERROR).is_some() => {
+                // A reader of dead letters that fails would otherwise feed itself without end, and a
+                // group makes its own once it has used up its attempts.
+                Err(error) if has(LAST_ERROR) || has(ATTEMPT) => {
                     return Err(error);
                 }
                 Err(error) => error,
@@ -120,7 +124,7 @@ impl Middleware for DeadLetter {
             let mut letter = call.request().clone();
             letter.reply_to = None;
             letter.metadata = letter.metadata.without_runtime_keys();
-            letter.metadata.insert("acp.dlq.original_event_type", letter.event_type.as_str());
+            letter.metadata.insert(ORIGINAL_TYPE, letter.event_type.as_str());
             letter.metadata.insert(LAST_ERROR, error.to_string());
             let section = if call.exchange.is_event { "dlq" } else { "dlq.invoke" };
             let subject = call.bus().subject(None, section, &call.info().target)?;

@@ -96,6 +96,11 @@ impl Routes {
 }
 
 impl Served {
+    /// Whether the nodes that serve the target take turns, so that any of them will do.
+    pub fn is_shared(&self) -> bool {
+        self.target.queue_group.as_ref() == Some(&self.target.name)
+    }
+
     pub fn slot(self: &Arc<Self>, actor: Option<&Text>) -> Result<Slot, Error> {
         let running = self.running.fetch_add(1, Ordering::Relaxed);
         let mut slot = Slot(self.clone(), None);

@@ -38,8 +38,8 @@ pub enum Kind {
     Tool,
     /// A provider's request in, its reply or stream out.
     Model,
-    /// `{"text"}` in, `{"delta"}` frames and a final `{"text"}` out. A target that this node does
-    /// not serve counts as an agent.
+    /// `{"text"}` in, `{"delta"}` frames and a final `{"text"}` out. A target that no Pillion node
+    /// lists counts as an agent.
     Agent,
 }
 

@@ -149,7 +149,7 @@ fn check_tenant(text: &str) -> Checked {
         return Err("it holds a dot");
     }
     // Such a tenant's subjects would be those of a bus with no tenant.
-    if matches!(text, "events" | "invoke" | "dlq") {
+    if matches!(text, "events" | "invoke" | "dlq" | "_fleet" | "_durable" | "_dead") {
         return Err("the bus uses that word in its subjects");
     }
     Ok(())

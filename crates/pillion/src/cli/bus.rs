@@ -6,8 +6,8 @@ use std::pin::pin;
 use anyhow::{anyhow, bail};
 use clap::Args;
 use futures_util::{Stream, TryStreamExt};
-use pillion_bus::Target;
 use pillion_bus::bridge::{Health, Report};
+use pillion_bus::{Start, Stored, Target};
 use pillion_edge::client::Response;
 use pillion_edge::context::RUN_ID;
 use pillion_wire::{Envelope, Error, Name, Pattern, Payload, RunId, event_type};
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::client::{Api, Connect, Needs, fetch, send, unreachable};
-use super::{Exit, Usage, output};
+use super::{Exit, Usage, durable, output};
 
 /// The most bytes in one frame that we print.
 const FRAME_LIMIT: usize = 64 << 20;
@@ -179,22 +179,38 @@ pub struct Publish {
     event_type: Name,
     #[command(flatten)]
     message: Message,
+    /// Have JetStream keep it, and wait until it does
+    #[arg(long)]
+    durable: bool,
+    /// The event's id; a durable event whose id was just published is not stored again
+    #[arg(long)]
+    id: Option<String>,
     #[command(flatten)]
     connect: Connect,
 }
 
 impl Publish {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { event_type, message, connect } = self;
+        let Self { event_type, message, durable, id, connect } = self;
         let (message, json) = (message.read()?, connect.json);
         let publish = |api: Api| async move {
-            send(message(api.post(&["v1", "events", &event_type])?)).await?;
-            if json {
-                output::json(&serde_json::json!({"published": event_type}))?;
+            let request = message(api.post(&["v1", "events", &event_type])?);
+            let request = header(request, "x-event-id", id);
+            let mut said = serde_json::json!({"published": event_type});
+            if durable {
+                let Stored { sequence, duplicate } =
+                    fetch(request.query(&[("durable", true)])).await?;
+                (said["sequence"], said["duplicate"]) = (sequence.into(), duplicate.into());
+                if !json {
+                    let again = if duplicate { "already " } else { "" };
+                    output::line(format!("{again}stored as event {sequence}"))?;
+                }
+            } else {
+                send(request).await?;
             }
-            Ok(())
+            if json { output::json(&said) } else { Ok(()) }
         };
-        connect.with(Needs::Bus, publish).await
+        connect.with(if durable { Needs::Broker } else { Needs::Bus }, publish).await
     }
 }
 
@@ -206,38 +222,60 @@ pub struct Tail {
     /// Stop after this many events
     #[arg(long, short = 'n', value_name = "N")]
     count: Option<u64>,
+    /// Replay the durable events from `first`, `new`, a sequence number or an RFC 3339 time
+    #[arg(long, value_name = "POINT")]
+    from: Option<Start>,
+    /// Read durable events as this group: each is acknowledged once printed, and comes no more
+    #[arg(long, value_name = "NAME")]
+    group: Option<Name>,
     #[command(flatten)]
     connect: Connect,
 }
 
 impl Tail {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self { pattern, count, connect } = self;
-        let json = connect.json;
+        let Self { pattern, count, from, group, connect } = self;
+        let needs =
+            if from.is_some() || group.is_some() { Needs::Broker } else { Needs::SharedBus };
+        let (json, count) = (connect.json, count.unwrap_or(u64::MAX));
         let follow = |api: Api| async move {
-            let mut events = pin!(envelopes(send(api.get(&["v1", "events", &pattern])?).await?));
+            let from = [("from", from.map(|from| from.to_string()))];
+            if let Some(group) = group {
+                let pull = api.post(&["v1", "groups", &group, "pull"])?.query(&from);
+                let pull = pull.query(&[("pattern", &*pattern)]);
+                let print =
+                    |line: &str| print_event(&Envelope::decode(line.to_owned())?, line, json);
+                return durable::read(&api, pull, count, print).await;
+            }
+            let request = api.get(&["v1", "events", &pattern])?.query(&from);
+            let mut events = pin!(envelopes(send(request).await?));
             eprintln!("waiting for events that match {pattern}");
-            for _ in 0..count.unwrap_or(u64::MAX) {
+            for _ in 0..count {
                 let Some((event, line)) = events.try_next().await? else {
                     bail!("the node closed the connection");
                 };
                 match event.error() {
                     Some(error) if event.is_final => return Err(failed(error)),
-                    _ if json => output::raw(&line)?,
-                    _ => {
-                        let (at, payload) = (output::time(event.occurred_at), event.payload);
-                        output::line(format!("{at}  {}  {}", event.event_type, payload.as_str()))?;
-                    }
+                    _ => print_event(&event, &line, json)?,
                 }
             }
             Ok(())
         };
-        match connect.with(Needs::SharedBus, follow).await {
+        match connect.with(needs, follow).await {
             // A signal is how this command is meant to end.
             Err(error) if error.is::<Exit>() => Ok(()),
             ended => ended,
         }
     }
+}
+
+fn print_event(event: &Envelope, line: &str, json: bool) -> anyhow::Result<()> {
+    if json {
+        return Ok(output::raw(line)?);
+    }
+    let place = event.metadata.get("acp.sequence").map(|at| format!("{at}  ")).unwrap_or_default();
+    let (at, payload) = (output::time(event.occurred_at), event.payload.as_str());
+    Ok(output::line(format!("{place}{at}  {}  {payload}", event.event_type))?)
 }
 
 /// Each envelope of an SSE response, with its text.

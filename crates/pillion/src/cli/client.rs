@@ -44,6 +44,8 @@ pub enum Needs {
     Reading,
     /// To write to the store, with no bridge.
     Store,
+    /// The broker, with no bridge.
+    Broker,
     /// One target. A call waits for its own bridge, so the start need not wait for any.
     Target,
     /// The bus and its bridges.
@@ -96,6 +98,9 @@ impl Connect {
         if matches!(needs, Needs::Reading | Needs::Store) {
             (config.bridges, config.nats) = (Vec::new(), None);
         }
+        if needs == Needs::Broker {
+            config.bridges.clear();
+        }
         let empty = needs == Needs::Reading && !data.join(JOURNAL_FILE).exists();
         let scratch = empty.then(TempDir::new).transpose()?;
         let data = scratch.as_ref().map_or(&**data, TempDir::path);
@@ -115,7 +120,7 @@ pub async fn start(mut config: Config, data: &Path, needs: Needs) -> anyhow::Res
     config.tls = None;
     let node = Node::builder(config).data(data).listen((Ipv4Addr::LOCALHOST, 0).into());
     let node = node.drain_timeout(Duration::from_secs(5));
-    let node = node.jobs(!matches!(needs, Needs::Reading | Needs::Store));
+    let node = node.jobs(!matches!(needs, Needs::Reading | Needs::Store | Needs::Broker));
     let node = match needs {
         Needs::SharedBus => node,
         Needs::Target => node.private().bridge_wait(Duration::ZERO),

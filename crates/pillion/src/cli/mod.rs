@@ -4,6 +4,7 @@ mod bus;
 mod case;
 mod client;
 mod demo;
+mod durable;
 mod eval;
 mod eval_run;
 mod hints;
@@ -56,6 +57,10 @@ enum Command {
     Publish(bus::Publish),
     /// Print events as they are published
     Tail(bus::Tail),
+    /// List and remove the groups that read durable events
+    Groups(durable::Groups),
+    /// List, retry and discard the durable events that a group has given up on
+    DeadLetters(durable::DeadLetters),
     /// Read the record
     Runs(runs::Runs),
     /// Find the lessons that fit a task
@@ -89,6 +94,8 @@ impl Command {
             Self::Invoke(command) => command.run().await,
             Self::Publish(command) => command.run().await,
             Self::Tail(command) => command.run().await,
+            Self::Groups(command) => command.run().await,
+            Self::DeadLetters(command) => command.run().await,
             Self::Runs(command) => command.run().await,
             Self::Hints(command) => command.run().await,
             Self::Knowledge(command) => command.run().await,

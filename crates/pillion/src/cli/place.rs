@@ -23,7 +23,7 @@ pub struct Place {
         default_value = ".pillion"
     )]
     pub data: PathBuf,
-    /// Put the bus on this NATS server [default: in memory]
+    /// Put the bus on this NATS server, or on several with commas between them [default: in memory]
     #[arg(long, global = true, value_name = "URL", env = "PILLION_NATS", hide_env_values = true)]
     nats: Option<String>,
     /// Keep the record in this PostgreSQL database [default: in the data folder]
@@ -46,7 +46,9 @@ impl Place {
             Some(path) => Config::load(path)?,
             None => Config::default(),
         };
-        config.nats = self.nats.clone().or(config.nats);
+        if let Some(urls) = &self.nats {
+            config.nats.get_or_insert_default().servers = crate::NatsSettings::from(urls).servers;
+        }
         config.store = self.store.clone().or(config.store).filter(|url| !url.is_empty());
         Ok(config)
     }

@@ -25,8 +25,8 @@ pub struct Config {
     pub record: bool,
     /// The tenant that this node serves and calls within.
     pub tenant: Option<Tenant>,
-    /// The URL of a NATS server. Without one the bus is in memory.
-    pub nats: Option<String>,
+    /// The NATS servers. Without them the bus is in memory.
+    pub nats: Option<pillion_bus::NatsSettings>,
     /// The URL of a PostgreSQL database for the journal. Without one it is in the data folder.
     pub store: Option<String>,
     /// The models that are served on NATS too.

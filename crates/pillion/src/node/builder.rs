@@ -237,16 +237,17 @@ async fn connect(mut bus: Builder, config: &Config, journal: &Journal) -> Result
     }
     let bus = config.expose.iter().cloned().fold(bus, Builder::expose);
     let bus = match &config.nats {
-        Some(url) => bus.nats(url).await.map_err(|error| match error.code {
-            pillion_wire::Code::InvalidRequest => NodeError::Config(error.message),
-            _ => NodeError::Start(error.message),
+        Some(nats) => bus.project(&*config.project).nats(nats.clone()).await.map_err(|error| {
+            match error.code {
+                pillion_wire::Code::InvalidRequest => NodeError::Config(error.message),
+                _ => NodeError::Start(error.message),
+            }
         })?,
         None => bus.memory(),
     };
-    Ok(match &config.tenant {
-        Some(tenant) => bus.for_tenant(tenant.clone()),
-        None => bus,
-    })
+    let bus = config.tenant.clone().map_or(bus.clone(), |tenant| bus.for_tenant(tenant));
+    bus.discover().await;
+    Ok(bus)
 }
 
 fn cannot_start(error: SetupError) -> NodeError {

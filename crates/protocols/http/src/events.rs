@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use http::StatusCode;
-use pillion_bus::{Events, Intake, Topic};
-use pillion_edge::server::{BODY_LIMIT, Request, Response};
+use pillion_bus::{Events, Intake, Start, Topic};
+use pillion_edge::server::{BODY_LIMIT, IntoResponse, Json, Request, Response};
 use pillion_edge::{Failure, context};
-use pillion_wire::{Code, Envelope, Error, event_type};
+use pillion_wire::{Code, Envelope, Error, Pattern, event_type};
+use serde::Deserialize;
+use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::{Door, frames};
@@ -18,7 +20,13 @@ const BACKLOG: usize = 16 << 20;
 /// What an event is taken to weigh beside its payload.
 const ENVELOPE_BYTES: usize = 512;
 
-pub async fn publish(door: Arc<Door>, mut request: Request) -> Result<StatusCode, Failure> {
+pub async fn publish(door: Arc<Door>, mut request: Request) -> Result<Response, Failure> {
+    #[derive(Deserialize)]
+    struct Query {
+        #[serde(default)]
+        durable: bool,
+    }
+    let Query { durable } = request.query()?;
     let payload = request.payload(BODY_LIMIT).await?;
     let context = context::read(&request, Envelope::new(&*request.param()?, payload))?;
     // A run that the drain waits for may still have something to say.
@@ -29,11 +37,28 @@ pub async fn publish(door: Arc<Door>, mut request: Request) -> Result<StatusCode
     let mut event = context.envelope;
     event.from = Some(door.bus.agent_id().clone());
     event.tenant_id = door.bus.tenant().map(|tenant| tenant.text().clone());
-    door.bus.publish(event).await?;
-    Ok(StatusCode::ACCEPTED)
+    if let Some(id) = request.head.headers.get("x-event-id").filter(|id| !id.is_empty()) {
+        let id = str::from_utf8(id.as_bytes());
+        event.event_id = id.map_err(|_| Error::invalid("x-event-id must be UTF-8"))?.into();
+    }
+    if !durable {
+        door.bus.publish(event).await?;
+        return Ok(StatusCode::ACCEPTED.into_response());
+    }
+    let id = event.event_id.clone();
+    let stored = door.bus.publish_durable(event).await?;
+    let said = json!({"event_id": id, "sequence": stored.sequence, "duplicate": stored.duplicate});
+    Ok(Json(said).into_response())
 }
 
 pub async fn follow(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
+    #[derive(Deserialize)]
+    struct Query {
+        from: Option<Start>,
+    }
+    if let Query { from: Some(start) } = request.query()? {
+        return replay(&door, request, start).await;
+    }
     let events = door.bus.events(Topic::new(&*request.param()?)?).await?;
     let (queue, mut queued) = mpsc::unbounded_channel();
     let ended = request.endless();
@@ -44,14 +69,35 @@ pub async fn follow(door: Arc<Door>, request: Request) -> Result<Response, Failu
             error = ended => error,
             error = relay(events, &queue) => error,
         };
-        let mut last = Envelope::new(event_type::ERROR, error.to_payload());
-        last.is_final = true;
-        queue.send((last, None)).ok();
+        queue.send((last(&error), None)).ok();
     });
     let next = move |cx: &mut std::task::Context<'_>| {
         queued.poll_recv(cx).map(|queued| queued.map(|(event, _room)| event))
     };
     Ok(frames::respond(stream::poll_fn(next)))
+}
+
+/// The broker holds what a slow client has not read, so this needs no backlog.
+async fn replay(door: &Door, request: Request, start: Start) -> Result<Response, Failure> {
+    let seen = request.head.headers.get("last-event-id");
+    let seen = seen.and_then(|id| id.to_str().ok()?.parse::<u64>().ok());
+    let start = seen.map_or(start, |seen| Start::Sequence(seen.saturating_add(1)));
+    let events = door.bus.replay(&Pattern::new(&*request.param()?)?, start).await?;
+    let ended = stream::once(request.endless()).map(Err);
+    let events = stream::unfold(Some(stream::select(events, Box::pin(ended))), |events| async {
+        let mut events = events?;
+        Some(match events.next().await? {
+            Ok(event) => (event, Some(events)),
+            Err(error) => (last(&error), None),
+        })
+    });
+    Ok(frames::respond(Box::pin(events.fuse())))
+}
+
+fn last(error: &Error) -> Envelope {
+    let mut last = Envelope::new(event_type::ERROR, error.to_payload());
+    last.is_final = true;
+    last
 }
 
 async fn relay(

@@ -11,7 +11,10 @@ pub fn respond(frames: impl Stream<Item = Envelope> + Send + Unpin + 'static) ->
 
 fn write(frame: &Envelope, out: &mut Vec<u8>) {
     out.reserve(frame.payload.len() + 640);
-    for (field, value) in [("event: ", &frame.event_type), ("id: ", &frame.event_id)] {
+    // A client that reconnects gives the last id back, and a replay goes on from there.
+    let place = frame.metadata.get("acp.sequence").map(ToString::to_string);
+    let id = place.as_deref().unwrap_or(&frame.event_id);
+    for (field, value) in [("event: ", &*frame.event_type), ("id: ", id)] {
         // A peer chose these, and a line break would let it forge an event.
         if !value.bytes().any(|byte| byte.is_ascii_control()) {
             out.extend_from_slice(field.as_bytes());

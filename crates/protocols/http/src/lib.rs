@@ -2,6 +2,7 @@
 
 mod agent;
 mod calls;
+mod durable;
 mod events;
 mod frames;
 mod metrics;
@@ -17,7 +18,7 @@ pub use metrics::Metrics;
 use pillion_bus::bridge::Runner;
 use pillion_bus::{Bus, GateStatus};
 use pillion_edge::auth::Auth;
-use pillion_edge::auth::Role::{Admin, Reader, Writer};
+use pillion_edge::auth::Role::{Admin, Operator, Reader, Writer};
 use pillion_edge::server::Access::{AnyProject, Node, Open};
 use pillion_edge::server::{IntoResponse, Json, Request, Response, Routes};
 use pillion_edge::{Dialect, Failure};
@@ -63,6 +64,13 @@ impl Door {
             .route(Method::POST, "/v1/agents/{target}/stream", Node(Writer), calls::stream)
             .route(Method::POST, "/v1/events/{type}", Node(Writer), events::publish)
             .route(Method::GET, "/v1/events/{type}", Node(Reader), events::follow)
+            .route(Method::GET, "/v1/groups", Node(Reader), durable::groups)
+            .route(Method::DELETE, "/v1/groups/{name}", Node(Operator), durable::remove_group)
+            .route(Method::POST, "/v1/groups/{name}/pull", Node(Writer), durable::pull)
+            .route(Method::POST, "/v1/acks", Node(Writer), durable::settle)
+            .route(Method::GET, "/v1/dead-letters", Node(Reader), durable::letters)
+            .route(Method::POST, "/v1/dead-letters/{id}/retry", Node(Writer), durable::retry)
+            .route(Method::DELETE, "/v1/dead-letters/{id}", Node(Operator), durable::discard)
             .route(Method::GET, "/v1/runs", AnyProject(Reader), record::runs)
             .route(Method::GET, "/v1/runs/{*id}", AnyProject(Reader), record::run)
             .route(Method::POST, "/v1/tokens", AnyProject(Admin), tokens::create)

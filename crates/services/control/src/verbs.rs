@@ -132,7 +132,7 @@ impl Verbs {
         // A run that its caller names may be between two calls, where no gate has it open.
         let running = recorded.run.status == RunStatus::Running;
         if running {
-            gate.cancel(&run, reason);
+            self.bus.forbid_run(&run, reason).await;
         }
         Ok(running)
     }

@@ -11,7 +11,7 @@ use pillion_wire::{Code, Error};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::queue::{self, QUEUE_BYTES};
-use super::signals::{CANCEL, LAST, signal};
+use super::signals::{CANCEL, is_address, signal};
 use super::subscription::take_all;
 
 type Slots = Arc<Mutex<HashMap<u64, queue::Sender>>>;
@@ -72,7 +72,7 @@ impl Sorter {
             }
             // The call is over here, and a node that still works on it should hear so.
             None => {
-                let Some(asker) = message.reply.filter(|reply| *reply != LAST) else { return };
+                let Some(asker) = message.reply.filter(is_address) else { return };
                 let client = self.client.clone();
                 tokio::spawn(async move { client.publish(asker, signal(CANCEL, 0)).await });
             }

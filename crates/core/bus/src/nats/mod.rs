@@ -4,11 +4,16 @@
 //! (see [`signals`]). A peer that does not offer them gets the plain protocol and no extra frames.
 
 mod caller;
+pub mod durable;
+mod fleet;
 mod inbox;
+mod outlet;
+mod parcel;
 mod peers;
 mod queue;
 mod reorder;
 mod responder;
+mod settings;
 mod signals;
 mod subscription;
 
@@ -16,17 +21,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use async_nats::client::traits::Publisher;
 use async_nats::connection::State;
-use async_nats::{Client, ConnectOptions, Event, ServerAddr, Statistics, Subject};
+use async_nats::message::OutboundMessage;
+use async_nats::{Client, Event, HeaderMap, Message, Statistics, StatusCode, Subject};
 use bytes::Bytes;
-use percent_encoding::percent_decode_str;
-use pillion_wire::{Envelope, Error};
+use pillion_wire::Error;
+use tokio::runtime::Handle;
 
 pub(crate) use caller::remote;
+pub(crate) use fleet::Fleets;
 use inbox::Inbox;
+pub(crate) use outlet::Outlet;
+use parcel::Parcels;
 use peers::Peers;
-pub(crate) use responder::{Outlet, listen};
+pub(crate) use responder::listen;
+pub use settings::{NatsSettings, NatsTls, Retention};
 pub(crate) use subscription::Events;
+
+use crate::middleware::backoff;
 
 /// How long the broker may take to accept a connection or to answer.
 const BROKER_WAIT: Duration = Duration::from_secs(5);
@@ -39,16 +52,39 @@ pub(crate) struct Nats {
     client: Client,
     inbox: Inbox,
     peers: Peers,
+    parcels: Parcels,
     statistics: Arc<Statistics>,
+    retention: Retention,
+    runtime: Handle,
+}
+
+/// What a message holds.
+#[derive(Clone)]
+pub(crate) struct Content {
+    headers: Option<HeaderMap>,
+    payload: Bytes,
+}
+
+impl From<Bytes> for Content {
+    fn from(payload: Bytes) -> Self {
+        Self { headers: None, payload }
+    }
 }
 
 impl Nats {
-    pub async fn connect(url: &str, name: &str) -> Result<Arc<Self>, Error> {
-        let (server, options) = split_credentials(url)?;
-        let address = format!("{}:{}", server.host(), server.port());
+    pub async fn connect(settings: NatsSettings, name: &str) -> Result<Arc<Self>, Error> {
+        let (servers, options) = settings.resolve().await?;
+        let addresses: Vec<_> =
+            servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+        let address = addresses.join(", ");
         let client = options
             .name(name)
             .connection_timeout(BROKER_WAIT)
+            // A server that has vanished without closing the connection is left after three of these.
+            .ping_interval(BROKER_WAIT)
+            .reconnect_delay_callback(|tries| {
+                backoff(Duration::from_millis(5), Duration::from_millis(500), tries as u32)
+            })
             .client_capacity(UNSENT)
             // Subjects are made from checked names.
             .skip_subject_validation(true)
@@ -58,39 +94,63 @@ impl Nats {
                     _ => tracing::warn!("NATS: {event}"),
                 }
             })
-            .connect(server)
+            .connect(servers)
             .await
             .map_err(|error| Error::transport(format!("cannot use NATS at {address}: {error}")))?;
-        let inbox = Inbox::open(&client).await?;
-        let statistics = client.statistics();
-        Ok(Arc::new(Self { client, inbox, peers: Peers::default(), statistics }))
+        Ok(Arc::new(Self {
+            inbox: Inbox::open(&client).await?,
+            peers: Peers::default(),
+            parcels: Parcels::default(),
+            statistics: client.statistics(),
+            retention: settings.durable,
+            runtime: Handle::current(),
+            client,
+        }))
     }
 
-    /// The wire form of `envelope`, if the broker will carry it.
-    pub fn encode(&self, envelope: &Envelope) -> Result<Bytes, Error> {
-        let message = envelope.encode();
-        let (size, limit) = (message.len(), self.client.max_payload());
-        if size > limit {
-            let message = format!("the message has {size} bytes; the broker's limit is {limit}");
-            let error = Error::transport(message).retryable(false);
-            return Err(error.with_cause("size", size).with_cause("max_payload", limit));
-        }
-        Ok(message.into())
+    /// Whether the broker carries a message of this size.
+    fn fits(&self, size: usize) -> bool {
+        size <= self.client.max_payload()
+    }
+
+    /// What a plain peer, or one who sends to it, is told of a message that does not fit.
+    fn too_large(&self, size: usize) -> Error {
+        let limit = self.client.max_payload();
+        let message = format!(
+            "the message has {size} bytes; the broker's limit is {limit}, and only Pillion nodes \
+             can exchange larger ones"
+        );
+        let error = Error::transport(message).retryable(false);
+        error.with_cause("size", size).with_cause("max_payload", limit)
     }
 
     /// Sends a message. If nobody subscribes to `subject`, the broker says so on `reply`.
-    pub async fn publish(
+    async fn publish(
         &self,
         subject: Subject,
         reply: Option<Subject>,
-        message: Bytes,
+        content: impl Into<Content>,
     ) -> Result<(), Error> {
         self.connected()?;
-        match reply {
-            Some(reply) => self.client.publish_with_reply(subject, reply, message).await,
-            None => self.client.publish(subject, message).await,
-        }
-        .map_err(failed)
+        let Content { headers, payload } = content.into();
+        let message = OutboundMessage { subject, reply, payload, headers };
+        self.client.publish_message(message).await.map_err(failed)
+    }
+
+    /// Sends a message and gives the first answer, or `None` if nobody subscribes to `subject`.
+    async fn ask(
+        &self,
+        subject: Subject,
+        content: impl Into<Content>,
+        wait: Duration,
+    ) -> Result<Option<Message>, Error> {
+        let mut mailbox = self.inbox.mailbox();
+        let answer = async {
+            self.publish(subject, Some(mailbox.subject.clone()), content).await?;
+            mailbox.next().await
+        };
+        let answer = tokio::time::timeout(wait, answer).await.map_err(|_| silent(wait))??;
+        Ok(Some(answer).filter(|answer| answer.status != Some(StatusCode::NO_RESPONDERS)))
     }
 
     /// Returns once the broker has handled all that was sent before. The client's own `flush` only
@@ -101,8 +161,7 @@ impl Nats {
             self.publish(mailbox.subject.clone(), None, Bytes::new()).await?;
             mailbox.next().await.map(drop)
         };
-        let silent = |_| Error::transport(format!("NATS did not answer within {BROKER_WAIT:?}"));
-        tokio::time::timeout(BROKER_WAIT, echo).await.map_err(silent)?
+        tokio::time::timeout(BROKER_WAIT, echo).await.map_err(|_| silent(BROKER_WAIT))?
     }
 
     /// How often the connection has been made.
@@ -118,28 +177,13 @@ impl Nats {
     }
 }
 
-/// Takes the credentials out of `url`, so that no error or log can repeat them.
-fn split_credentials(url: &str) -> Result<(ServerAddr, ConnectOptions), Error> {
-    let bad = |error| Error::invalid(format!("bad NATS URL: {error}"));
-    let after_scheme = url.split_once("://").map_or(url, |(_, rest)| rest);
-    // Such a URL would parse with a part of the password as its host.
-    if after_scheme.rsplit_once('@').is_some_and(|(user, _)| user.contains(['/', '?', '#'])) {
-        return Err(Error::invalid("bad NATS URL: percent-encode / ? and # in its credentials"));
-    }
-    let server: ServerAddr = url.parse().map_err(bad)?;
-    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let options = match (server.username(), server.password()) {
-        (Some(user), Some(password)) => {
-            ConnectOptions::with_user_and_password(decoded(user), decoded(password))
-        }
-        (Some(token), None) => ConnectOptions::with_token(decoded(token)),
-        _ => ConnectOptions::new(),
-    };
-    let mut url = server.into_inner();
-    url.set_password(None)
-        .and_then(|()| url.set_username(""))
-        .map_err(|()| Error::invalid("bad NATS URL: it has no host"))?;
-    Ok((ServerAddr::from_url(url).map_err(bad)?, options))
+/// Whether a peer may name `subject` as a place that we send to.
+fn is_inbox(subject: &str) -> bool {
+    subject.starts_with("_INBOX.") && subject.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+fn silent(wait: Duration) -> Error {
+    Error::transport(format!("NATS did not answer within {wait:?}"))
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {

@@ -23,7 +23,8 @@ impl Peers {
         *subjects.entry(subject.into()).or_insert(true) &= by_pillion;
     }
 
-    pub fn only_pillion(&self, subject: &str) -> bool {
-        self.0.read().get(subject) == Some(&true)
+    /// `None` until someone has answered.
+    pub fn only_pillion(&self, subject: &str) -> Option<bool> {
+        self.0.read().get(subject).copied()
     }
 }

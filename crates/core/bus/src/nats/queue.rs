@@ -38,9 +38,13 @@ struct Unread {
 }
 
 impl Sender {
+    pub fn has_room(&self) -> bool {
+        self.unread.bytes.load(Ordering::Relaxed) < QUEUE_BYTES
+    }
+
     /// Adds `message`, or drops it and returns `false` if the queue is full.
     pub fn offer(&self, mut message: Message) -> bool {
-        if self.unread.bytes.load(Ordering::Relaxed) >= QUEUE_BYTES {
+        if !self.has_room() {
             return false;
         }
         self.unread.bytes.fetch_add(size(&message), Ordering::Relaxed);

@@ -1,51 +1,79 @@
 //! The serving side: requests come from the broker, and frames go back to `reply_to`.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
-use async_nats::{Message, StatusCode, Subject};
-use bytes::Bytes;
-use pillion_wire::{Envelope, Error, Name, Payload, Text, event_type};
+use async_nats::{Message, Subject};
+use pillion_wire::{Code, Envelope, Error, Name, Payload, Text, event_type};
 use serde::Deserialize;
-use tokio::sync::{Mutex, watch};
 use tokio::task::coop;
 
 use super::Nats;
-use super::inbox::Mailbox;
-use super::signals::{self, ALIVE, BEAT, CREDIT, LAST, SILENCE, signal};
-use super::subscription::Subscription;
+use super::outlet::Outlet;
+use super::parcel::Label;
+use super::signals::{self, LAST, PASS};
 use crate::routes::Served;
-use crate::{Bus, Kind, exchange};
+use crate::{Bus, Intake, Kind, exchange};
 
-/// Takes requests for `served` until the subscription is dropped or the bus drains. The broker then
-/// chooses other nodes, and what it has already sent here is still served.
+/// How long a draining node stays in its queue groups on a cluster. A server drops what another has
+/// forwarded to a subscriber that has just left, so callers get this time to go round the node.
+const HANDOVER: Duration = Duration::from_millis(500);
+
+/// Takes requests for `served` and lists it in the fleet, until what it returns is dropped. Once
+/// the bus drains, the broker chooses other nodes, and what it has already sent here is still served.
 pub async fn listen(
     nats: &Arc<Nats>,
     bus: &Bus,
     served: Arc<Served>,
-) -> Result<Subscription, Error> {
+) -> Result<impl Send + Sync + use<>, Error> {
     let subject = bus.subject(None, "invoke", &served.target.name)?;
-    let (queue_group, gate) = (served.target.queue_group.clone(), bus.gate().clone());
-    let (own, bus, listening) = (nats.clone(), bus.clone(), bus.shared.responders.token());
-    let take = move |message: Message| {
-        // An empty message only asks whether anyone is here.
-        if !message.payload.is_empty() {
-            let respond = respond(own.clone(), bus.clone(), served.clone(), message);
-            listening.task_tracker().spawn(Box::pin(respond));
+    let (gate, client) = (bus.gate().clone(), nats.client.clone());
+    let stop = async move {
+        gate.draining().await;
+        if client.server_info().cluster.is_some() {
+            tokio::time::sleep(HANDOVER).await;
         }
     };
-    nats.subscribe(subject, queue_group.as_ref(), async move { gate.draining().await }, take).await
+    let take = {
+        let (nats, bus, served) = (nats.clone(), bus.clone(), served.clone());
+        let listening = bus.shared.responders.token();
+        move |message: Message| {
+            // An empty message only asks whether anyone is here.
+            if !message.payload.is_empty() {
+                let respond = respond(nats.clone(), bus.clone(), served.clone(), message, true);
+                listening.task_tracker().spawn(Box::pin(respond));
+            }
+        }
+    };
+    let fleet = bus.fleet(nats);
+    fleet.joined().await;
+    let subscription = nats.subscribe(subject, served.target.queue_group.as_ref(), stop, take);
+    Ok((subscription.await?, fleet.offer(served)))
 }
 
-async fn respond(nats: Arc<Nats>, bus: Bus, served: Arc<Served>, message: Message) {
+/// Answers one request. A drain lets in those that the broker has `dealt` to this node, and of
+/// those that were sent to it by name only the ones whose run is open here.
+pub(super) async fn respond(
+    nats: Arc<Nats>,
+    bus: Bus,
+    served: Arc<Served>,
+    message: Message,
+    dealt: bool,
+) {
     let target = &served.target.name;
-    let mut envelope = match Envelope::decode(message.payload.clone()) {
+    let body = match message.headers.as_ref().and_then(Label::read) {
+        Some(label) => Box::pin(nats.fetch(&label)).await,
+        None => Ok(message.payload.clone()),
+    };
+    let decode = |body| Envelope::decode(body).map_err(|error| Error::invalid(error.message));
+    let mut envelope = match body.and_then(decode) {
         Ok(envelope) => envelope,
         Err(error) => {
             tracing::warn!("refused a request to {target}: {}", error.message);
             let request = salvage(&message);
             if let Ok(Some(to)) = reply_subject(&bus, &request) {
                 let outlet = Outlet::new(nats, to, None, true);
-                outlet.refuse(&bus, &request, &Error::invalid(error.message)).await;
+                Box::pin(outlet.refuse(&bus, &request, &error, LAST)).await;
             }
             return;
         }
@@ -56,7 +84,8 @@ async fn respond(nats: Arc<Nats>, bus: Bus, served: Arc<Served>, message: Messag
     };
     // The subject decided the tenant, whatever the envelope claims.
     envelope.tenant_id = bus.tenant().map(|tenant| tenant.text().clone());
-    let (request, lineage, window) = signals::accept(envelope);
+    let (request, mut lineage, window) = signals::accept(envelope);
+    lineage.accepted = dealt;
     let Some(to) = to else {
         if let Ok(call) = bus.admit(target.clone(), Some(served.clone()), request, lineage).await {
             call.invoke().await.ok();
@@ -69,15 +98,28 @@ async fn respond(nats: Arc<Nats>, bus: Bus, served: Arc<Served>, message: Messag
     let outlet = Arc::new(Outlet::new(nats, to, window, last_only));
     let work = async {
         let asked = request.envelope.clone();
-        let call = bus.admit(target.clone(), Some(served.clone()), request, lineage).await;
+        // A call that another node may still take must not be recorded as failed by this one.
+        let slot =
+            (window.is_some() && served.is_shared()).then(|| served.slot(asked.from.as_ref()));
+        let call = match slot {
+            Some(Err(full)) if bus.gate().intake() != Intake::Paused => Err((full, PASS)),
+            slot => {
+                lineage.slot = slot.and_then(Result::ok);
+                let call = bus.admit(target.clone(), Some(served.clone()), request, lineage).await;
+                call.map_err(|error| {
+                    let draining = error.code == Code::AgentUnavailable && error.retryable;
+                    (error, if draining { PASS } else { LAST })
+                })
+            }
+        };
         let mut admitted = match call {
             Ok(call) => call.admitted,
-            Err(error) => return outlet.refuse(&bus, &asked, &error).await,
+            Err((error, mark)) => return Box::pin(outlet.refuse(&bus, &asked, &error, mark)).await,
         };
         admitted.deliver_to(exchange::Outlet::Nats(outlet.clone()));
         let exchange = &admitted.exchange;
         let last = admitted.run().await;
-        outlet.finish(last, |error| exchange.failure(error), |last| exchange.end(last)).await;
+        outlet.finish(last, LAST, |error| exchange.failure(error), |last| exchange.end(last)).await;
     };
     tokio::select! {
         biased;
@@ -85,7 +127,7 @@ async fn respond(nats: Arc<Nats>, bus: Bus, served: Arc<Served>, message: Messag
         // A busy handler uses up the task's budget, which must not hide a cancel.
         () = coop::unconstrained(async { Box::pin(outlet.caller_gone()).await }), if window.is_some() => {}
     }
-    outlet.read.send_replace(u64::MAX);
+    outlet.close();
 }
 
 /// Where the reply goes. A request must not make us publish requests, events or broker commands.
@@ -111,123 +153,4 @@ fn salvage(message: &Message) -> Envelope {
     request.event_id = address.event_id.unwrap_or_default();
     request.reply_to = address.reply_to.or_else(|| message.reply.as_deref().map(Text::from));
     request
-}
-
-/// The way back to one caller.
-pub struct Outlet {
-    nats: Arc<Nats>,
-    to: Subject,
-    window: Option<u64>,
-    last_only: bool,
-    /// Where the caller sends signals. A call that is answered at once needs no such place.
-    signals: OnceLock<(Subject, Mutex<Mailbox>)>,
-    /// Held while a message is published, so that numbers go out in order and none is skipped.
-    sent: Mutex<Sent>,
-    /// How many bytes the caller has read; `u64::MAX` once the call is over.
-    read: watch::Sender<u64>,
-}
-
-#[derive(Default)]
-struct Sent {
-    frames: u64,
-    bytes: u64,
-}
-
-impl Outlet {
-    fn new(nats: Arc<Nats>, to: Subject, window: Option<u64>, last_only: bool) -> Self {
-        let (signals, sent, read) = Default::default();
-        Self { nats, to, window, last_only, signals, sent, read }
-    }
-
-    pub async fn send(&self, frame: &mut Envelope) -> Result<(), Error> {
-        if self.last_only {
-            coop::consume_budget().await;
-            return Ok(());
-        }
-        let mut sent = self.sent.lock().await;
-        while let Some(needed) = self.window.and_then(|window| sent.bytes.checked_sub(window))
-            && *self.read.borrow() < needed
-        {
-            drop(sent);
-            self.read.subscribe().wait_for(|&read| read >= needed).await.ok();
-            sent = self.sent.lock().await;
-        }
-        frame.seq = sent.frames;
-        let message = self.nats.encode(frame)?;
-        let size = message.len() as u64;
-        // A slow reader gets to the first signal only after the frames before it.
-        let first = sent.frames == 0 && self.window.is_some();
-        self.publish(first.then(|| self.signals().0.clone()), message).await?;
-        sent.frames += 1;
-        sent.bytes += size;
-        Ok(())
-    }
-
-    /// Sends the last frame, or `failure` in its place if it is too large. `end` sees the one chosen.
-    async fn finish(
-        &self,
-        mut last: Envelope,
-        failure: impl FnOnce(&Error) -> Envelope,
-        end: impl FnOnce(&mut Envelope),
-    ) {
-        let sent = self.sent.lock().await;
-        last.seq = sent.frames;
-        let message = self.nats.encode(&last).or_else(|error| {
-            last = failure(&error);
-            last.seq = sent.frames;
-            last.metadata = Default::default();
-            self.nats.encode(&last)
-        });
-        end(&mut last);
-        if let Err(error) = async { self.publish(self.window.map(|_| LAST), message?).await }.await
-        {
-            tracing::warn!("a reply was lost: {error}");
-        }
-    }
-
-    /// Answers a request that never became a call.
-    async fn refuse(&self, bus: &Bus, request: &Envelope, error: &Error) {
-        let failure = |error: &Error| Envelope::failure(request, bus.agent_id(), error);
-        self.finish(failure(error), failure, |_| {}).await;
-    }
-
-    /// Exchanges signals with the caller, and resolves when it has cancelled or died.
-    async fn caller_gone(&self) {
-        let (own, mailbox) = self.signals();
-        let mut mailbox = mailbox.lock().await;
-        let beat = async {
-            loop {
-                let sent = self.sent.lock().await;
-                if self.publish(Some(own.clone()), signal(ALIVE, sent.frames)).await.is_err() {
-                    return;
-                }
-                drop(sent);
-                tokio::time::sleep(BEAT).await;
-            }
-        };
-        let listen = async {
-            while let Ok(Ok(message)) = tokio::time::timeout(SILENCE, mailbox.next()).await
-                && message.status != Some(StatusCode::NO_RESPONDERS)
-                && let Ok(signal) = Envelope::decode(message.payload)
-                && signal.event_type == CREDIT
-            {
-                self.read.send_replace(signal.seq);
-            }
-        };
-        tokio::select! {
-            () = beat => {}
-            () = listen => {}
-        }
-    }
-
-    fn signals(&self) -> &(Subject, Mutex<Mailbox>) {
-        self.signals.get_or_init(|| {
-            let mailbox = self.nats.inbox.mailbox();
-            (mailbox.subject.clone(), Mutex::new(mailbox))
-        })
-    }
-
-    async fn publish(&self, reply: Option<Subject>, message: Bytes) -> Result<(), Error> {
-        self.nats.publish(self.to.clone(), reply, message).await
-    }
 }

@@ -26,6 +26,12 @@ pub const CANCEL: &str = "acp.cancel";
 /// The NATS reply subject of a last frame. It only says that a Pillion node sent the frame.
 pub const LAST: Subject = Subject::from_static("acp");
 
+/// The NATS reply subject of a refusal: the call never began, so another node may be asked.
+pub const PASS: Subject = Subject::from_static("acp.pass");
+
+/// Stands before each frame of a message that holds several. No JSON text has this byte.
+pub const SEPARATOR: u8 = 0x1e;
+
 pub const BEAT: Duration = Duration::from_millis(500);
 
 /// How long a side may stay connected and yet silent, as a frozen process does.
@@ -33,6 +39,11 @@ pub const SILENCE: Duration = Duration::from_secs(15);
 
 /// How many bytes a responder may be ahead of its reader.
 pub const WINDOW: u64 = 1 << 20;
+
+/// Whether a NATS reply subject is a place to send to, and not just a mark.
+pub fn is_address(reply: &Subject) -> bool {
+    *reply != LAST && *reply != PASS
+}
 
 pub fn signal(event_type: &str, seq: u64) -> Bytes {
     let mut envelope = Envelope::new(event_type, Payload::default());
@@ -42,7 +53,7 @@ pub fn signal(event_type: &str, seq: u64) -> Bytes {
 
 /// Puts a call's place in its run, and our offer, into its request.
 pub fn offer(metadata: &mut Metadata, call: &CallInfo, timeout: Option<Duration>, recorded: bool) {
-    metadata.insert("acp.window", WINDOW);
+    metadata.insert("acp.ahead", WINDOW);
     metadata.insert("acp.call_id", &*call.id.simple().encode_lower(&mut Uuid::encode_buffer()));
     // The run of most root calls follows from their id.
     if call.link != Link::Root || call.depth > 0 || call.run.trace_id() != call.id.as_u128() {
@@ -80,6 +91,7 @@ pub fn accept(mut envelope: Envelope) -> (Request, Lineage, Option<u64>) {
         depth: number("acp.depth").map_or(0, |depth| depth.try_into().unwrap_or(u8::MAX)),
         recorded: keys.get("acp.recorded") == Some(&Value::Bool(true)),
         accepted: true,
+        slot: None,
     };
-    (request, lineage, number("acp.window"))
+    (request, lineage, number("acp.ahead"))
 }

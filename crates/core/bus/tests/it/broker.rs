@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
@@ -14,6 +15,8 @@ pub struct Broker {
     pub address: String,
     monitor: String,
     process: Child,
+    /// Where JetStream keeps its streams, if it is on.
+    store: Option<TempDir>,
 }
 
 impl Broker {
@@ -37,7 +40,17 @@ impl Broker {
         let ports = ports().unwrap();
         let address =
             |key: &str| ports[key][0].as_str().unwrap().rsplit('/').next().unwrap().into();
-        Self { address: address("nats"), monitor: address("monitoring"), process }
+        Self { address: address("nats"), monitor: address("monitoring"), process, store: None }
+    }
+
+    pub async fn with_jetstream(arguments: &[&str]) -> Self {
+        Self::on(tempfile::tempdir().unwrap(), arguments).await
+    }
+
+    async fn on(store: TempDir, arguments: &[&str]) -> Self {
+        let jetstream = ["-js", "-sd", store.path().to_str().unwrap()];
+        let broker = Self::start(&[&jetstream, arguments].concat()).await;
+        Self { store: Some(store), ..broker }
     }
 
     pub async fn kill(&mut self) {
@@ -46,8 +59,11 @@ impl Broker {
 
     /// Starts another broker on the port of this one, which has been killed.
     pub async fn restart(&mut self) {
-        let port = self.address.rsplit(':').next().unwrap();
-        *self = Self::start(&["-p", port]).await;
+        let port = ["-p", self.address.rsplit(':').next().unwrap()];
+        *self = match self.store.take() {
+            Some(store) => Self::on(store, &port).await,
+            None => Self::start(&port).await,
+        };
     }
 
     pub async fn subscriptions(&self) -> u64 {

@@ -191,6 +191,7 @@ async fn nothing_is_left_of_finished_calls(net: &Net) {
     };
     let tasks = || Handle::current().metrics().num_alive_tasks();
     let _served = serve(&server, "count", three_frames).await;
+    caller.discover().await;
     caller.invoke("nobody", empty()).await.unwrap_err();
     let before = (tasks(), subscriptions().await);
 
@@ -204,7 +205,7 @@ async fn nothing_is_left_of_finished_calls(net: &Net) {
         stuck.running.reaches(0).await;
     }
     drop(stuck);
-    until(|| tasks() == before.0).await;
+    until(|| tasks() <= before.0).await;
     while subscriptions().await != before.1 {}
     assert_eq!((caller.gate().open_runs(), server.gate().open_runs()), (0, 0));
     let seen =

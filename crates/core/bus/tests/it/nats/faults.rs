@@ -1,47 +1,20 @@
 use std::future::ready;
 
-use futures_util::StreamExt;
 use pillion_bus::{Bus, Call, Target, Topic};
-use pillion_wire::{Code, Envelope, Error, Pattern, event_type};
+use pillion_wire::{Code, Envelope, Error, Pattern};
 use serde_json::json;
 
 use crate::broker::Broker;
-use crate::support::{Stuck, begin, connect, echo, empty, filler, serve, until};
+use crate::support::{Stuck, begin, connect, echo, empty, serve, until};
 
 with_broker!(
-    an_oversized_message_is_an_error_with_both_sizes,
     a_handler_that_dies_mid_call_is_an_error,
     a_handler_that_dies_as_the_request_comes_is_an_error,
+    a_request_that_is_lost_with_one_of_two_nodes_is_an_error,
     a_caller_that_dies_cancels_the_call,
     a_broker_restart_fails_open_calls_and_then_heals,
     models_are_served_only_if_exposed,
 );
-
-const MAX_PAYLOAD: usize = 1 << 20;
-
-fn assert_oversized(error: &Error) {
-    let cause = error.cause.as_ref().unwrap_or_else(|| panic!("{error}"));
-    assert!(cause["size"].as_u64().unwrap() > MAX_PAYLOAD as u64 && !error.retryable);
-    assert_eq!(cause["max_payload"], MAX_PAYLOAD);
-    assert!(cause.values().all(|size| error.message.contains(&size.to_string())), "{error}");
-}
-
-async fn an_oversized_message_is_an_error_with_both_sizes(broker: &Broker) {
-    let (caller, server) = (connect(&broker.address).await, connect(&broker.address).await);
-    let _served = serve(&server, "big", |call| async move {
-        assert_oversized(&call.delta(filler(MAX_PAYLOAD)).await.unwrap_err());
-        call.delta(filler(MAX_PAYLOAD - 1000)).await?;
-        Ok(filler(MAX_PAYLOAD))
-    })
-    .await;
-    assert_oversized(&caller.invoke("big", filler(MAX_PAYLOAD)).await.unwrap_err());
-    assert_oversized(&caller.publish(Envelope::new("a", filler(MAX_PAYLOAD))).await.unwrap_err());
-
-    let frames: Vec<_> = caller.stream("big", empty()).await.unwrap().collect().await;
-    let [delta, last] = &frames[..] else { panic!("{} frames", frames.len()) };
-    assert_eq!((&delta.event_type, delta.seq, last.seq), (&event_type::DELTA, 0, 1));
-    assert_oversized(&last.error().unwrap());
-}
 
 async fn a_handler_that_dies_mid_call_is_an_error(broker: &Broker) {
     let (address, cable) = broker.cable().await;
@@ -71,6 +44,25 @@ async fn a_handler_that_dies_as_the_request_comes_is_an_error(broker: &Broker) {
     .await;
     caller.invoke("brittle", json!("lives")).await.unwrap();
     let error = caller.invoke("brittle", empty()).await.unwrap_err();
+    assert_eq!(error, Error::unavailable("the handler of brittle went away mid-call"));
+}
+
+async fn a_request_that_is_lost_with_one_of_two_nodes_is_an_error(broker: &Broker) {
+    let (address, cable) = broker.cable().await;
+    let [caller, staying] = [connect(&broker.address).await, connect(&broker.address).await];
+    let dying = connect(&address).await;
+    let _staying = serve(&staying, "brittle", echo).await;
+    let _dying = serve(&dying, "brittle", move |_| {
+        cable.abort();
+        ready(Ok(()))
+    })
+    .await;
+    caller.discover().await;
+    let error = loop {
+        if let Err(error) = caller.invoke("brittle", empty()).await {
+            break error;
+        }
+    };
     assert_eq!(error, Error::unavailable("the handler of brittle went away mid-call"));
 }
 
@@ -113,6 +105,8 @@ async fn models_are_served_only_if_exposed(broker: &Broker) {
     let _open = server.serve(Target::model("open").unwrap(), echo).await.unwrap();
     let _own = server.serve(Target::model("own").unwrap(), echo).await.unwrap();
     let caller = connect(&broker.address).await;
+    caller.discover().await;
+    assert_eq!((caller.targets().len(), caller.target("own").is_none()), (1, true));
     caller.invoke("open", empty()).await.unwrap();
     assert_eq!(caller.invoke("own", empty()).await.unwrap_err().code, Code::NoHandler);
     server.invoke("own", empty()).await.unwrap();

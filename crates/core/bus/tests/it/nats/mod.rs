@@ -7,13 +7,16 @@ macro_rules! with_broker {
             #[tokio::test]
             #[ignore = "needs nats-server"]
             async fn $scenario() {
-                let mut broker = crate::broker::Broker::start(&[]).await;
+                let mut broker = crate::broker::Broker::with_jetstream(&[]).await;
                 crate::support::soon(super::$scenario(&mut broker)).await;
             }
         )*}
     };
 }
 
+mod durable;
 mod faults;
+mod fleet;
+mod large;
 mod load;
 mod plain;

@@ -10,12 +10,14 @@ use pillion_wire::{Code, Envelope, Error, Payload, event_type};
 use serde_json::{Value, json};
 
 use crate::broker::Broker;
-use crate::support::{Log, begin, connect, echo, empty, serve};
+use crate::support::{Log, begin, connect, echo, empty, filler, serve};
 
 with_broker!(
     a_plain_caller_gets_no_extra_frames,
     a_plain_responder_gets_no_extra_messages,
     frames_are_put_in_order,
+    a_plain_peer_is_told_both_sizes_of_an_oversized_message,
+    a_plain_subscriber_gets_a_durable_event_once,
     a_lost_frame_ends_the_call,
     a_plain_responder_gets_the_default_deadline,
     a_bad_request_is_answered_and_a_bad_reply_to_is_not,
@@ -89,7 +91,8 @@ async fn a_plain_caller_gets_no_extra_frames(broker: &Broker) {
 }
 
 async fn a_plain_responder_gets_no_extra_messages(broker: &Broker) {
-    let (caller, mut peer) = (connect(&broker.address).await, Peer::on(broker, "acp.>").await);
+    let (caller, mut peer) =
+        (connect(&broker.address).await, Peer::on(broker, "acp.v1.invoke.>").await);
     for _ in 0..2 {
         let call = begin(&caller, "plain");
         let mut request = peer.next().await;
@@ -108,8 +111,52 @@ async fn a_plain_responder_gets_no_extra_messages(broker: &Broker) {
     }
 }
 
+const MAX_PAYLOAD: usize = 1 << 20;
+
+fn assert_oversized(error: &Error) {
+    let cause = error.cause.as_ref().unwrap_or_else(|| panic!("{error}"));
+    assert!(cause["size"].as_u64().unwrap() > MAX_PAYLOAD as u64 && !error.retryable);
+    assert_eq!(cause["max_payload"], MAX_PAYLOAD);
+    let said = |key: &str| error.message.contains(&cause[key].to_string());
+    assert!(said("size") && said("max_payload"), "{error}");
+}
+
+async fn a_plain_peer_is_told_both_sizes_of_an_oversized_message(broker: &Broker) {
+    let bus = connect(&broker.address).await;
+    let _responder = Peer::on(broker, "acp.v1.invoke.plain").await;
+    assert_oversized(&bus.invoke("plain", filler(MAX_PAYLOAD)).await.unwrap_err());
+
+    let mut subscriber = Peer::on(broker, "acp.v1.events.a").await;
+    bus.publish(Envelope::new("a", filler(MAX_PAYLOAD))).await.unwrap();
+    assert_oversized(&subscriber.next().await.error().unwrap());
+    bus.publish_durable(Envelope::new("a", filler(MAX_PAYLOAD))).await.unwrap();
+    assert_oversized(&subscriber.next().await.error().unwrap());
+
+    let _served = serve(&bus, "big", |call| async move {
+        assert_oversized(&call.delta(filler(MAX_PAYLOAD)).await.unwrap_err());
+        call.delta(filler(MAX_PAYLOAD - 1000)).await?;
+        Ok(filler(MAX_PAYLOAD))
+    })
+    .await;
+    let mut caller = Peer::on(broker, "_INBOX.k").await;
+    caller.send("acp.v1.invoke.big", json!({"reply_to": "_INBOX.k"})).await;
+    let (delta, last) = (caller.next().await, caller.next().await);
+    assert_eq!((&delta.event_type, delta.seq, last.seq), (&event_type::DELTA, 0, 1));
+    assert_oversized(&last.error().unwrap());
+}
+
+async fn a_plain_subscriber_gets_a_durable_event_once(broker: &Broker) {
+    let (bus, mut peer) = (connect(&broker.address).await, Peer::on(broker, "*.*.events.>").await);
+    let (first, second) = (Envelope::new("a.b", json!(1)), Envelope::new("c", json!(2)));
+    for event in [&first, &first, &second] {
+        bus.publish_durable(event.clone()).await.unwrap();
+    }
+    assert_eq!([peer.next().await, peer.next().await], [first, second]);
+}
+
 async fn frames_are_put_in_order(broker: &Broker) {
-    let (caller, mut peer) = (connect(&broker.address).await, Peer::on(broker, "acp.>").await);
+    let (caller, mut peer) =
+        (connect(&broker.address).await, Peer::on(broker, "acp.v1.invoke.>").await);
     let frames = caller.stream("plain", empty()).await.unwrap();
     peer.answer([last(3), delta(1), delta(1), delta(0), delta(0), delta(2)]).await;
     let payloads = frames.map(|frame| frame.payload.decode::<u8>().unwrap());
@@ -117,7 +164,8 @@ async fn frames_are_put_in_order(broker: &Broker) {
 }
 
 async fn a_lost_frame_ends_the_call(broker: &Broker) {
-    let (caller, mut peer) = (connect(&broker.address).await, Peer::on(broker, "acp.>").await);
+    let (caller, mut peer) =
+        (connect(&broker.address).await, Peer::on(broker, "acp.v1.invoke.>").await);
     let failed = json!({
         "event_type": event_type::ERROR, "seq": 2, "is_final": true,
         "payload": Error::invalid("too large"),
@@ -137,7 +185,7 @@ async fn a_lost_frame_ends_the_call(broker: &Broker) {
 async fn a_plain_responder_gets_the_default_deadline(broker: &Broker) {
     let caller = Bus::builder().timeout(Duration::from_millis(10));
     let caller = caller.nats(&broker.address).await.unwrap();
-    let _silent = Peer::on(broker, "acp.>").await;
+    let _silent = Peer::on(broker, "acp.v1.invoke.>").await;
     assert_eq!(caller.invoke("plain", empty()).await.unwrap_err().code, Code::AgentTimeout);
 }
 

@@ -1,0 +1,109 @@
+//! Pulling messages from a JetStream consumer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::{Message, StatusCode, Subject, Subscriber};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use pillion_wire::Error;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::Start;
+use super::log::{ANSWER_WAIT, Log};
+use crate::nats::{failed, silent};
+
+/// A pulled message keeps the subject that it was stored under, so it cannot go to a mailbox.
+pub struct Puller {
+    log: Arc<Log>,
+    pub consumer: String,
+    next: Subject,
+    inbox: Subject,
+    messages: Subscriber,
+}
+
+/// What the reply subject of a pulled message says of it.
+pub struct Position<'a> {
+    pub stream: &'a str,
+    pub consumer: &'a str,
+    pub attempt: u64,
+    pub sequence: u64,
+    /// Counts the consumer's deliveries, from 1.
+    pub delivery: u64,
+}
+
+impl Puller {
+    pub async fn open(log: Arc<Log>, consumer: &str) -> Result<Self, Error> {
+        let inbox = Subject::from(log.nats.client.new_inbox());
+        let messages = log.nats.client.subscribe(inbox.clone()).await.map_err(failed)?;
+        let next = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{consumer}", log.name).into();
+        Ok(Self { log, consumer: consumer.into(), next, inbox, messages })
+    }
+
+    /// Up to `most` messages that are ready. If there is none, it waits up to `wait` for one.
+    pub async fn pull(&mut self, most: usize, wait: Duration) -> Result<Vec<Message>, Error> {
+        if most > 1 || wait.is_zero() {
+            let ready = self.request(json!({"batch": most, "no_wait": true}), most, Duration::ZERO);
+            let ready = ready.await?;
+            if !ready.is_empty() || wait.is_zero() {
+                return Ok(ready);
+            }
+        }
+        self.request(json!({"batch": 1, "expires": wait.as_nanos() as u64}), 1, wait).await
+    }
+
+    async fn request(
+        &mut self,
+        body: Value,
+        most: usize,
+        wait: Duration,
+    ) -> Result<Vec<Message>, Error> {
+        let (nats, body) = (&self.log.nats, Bytes::from(body.to_string()));
+        nats.publish(self.next.clone(), Some(self.inbox.clone()), body).await?;
+        let (mut pulled, deadline) = (Vec::new(), Instant::now() + wait + ANSWER_WAIT);
+        while pulled.len() < most {
+            let error = match timeout_at(deadline, self.messages.next()).await.ok().flatten() {
+                Some(message @ Message { status: None, .. }) => {
+                    pulled.push(message);
+                    continue;
+                }
+                Some(Message {
+                    status: Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT), ..
+                }) => break,
+                Some(end) => failed(end.description.as_deref().unwrap_or("the consumer is gone")),
+                None => silent(wait + ANSWER_WAIT),
+            };
+            return if pulled.is_empty() { Err(error) } else { Ok(pulled) };
+        }
+        Ok(pulled)
+    }
+}
+
+impl<'a> Position<'a> {
+    pub fn read(reply: &'a str) -> Result<Self, Error> {
+        let read = || {
+            let printable = !reply.contains(|c: char| c.is_whitespace() || c.is_control());
+            let words: Vec<_> =
+                reply.strip_prefix("$JS.ACK.").filter(|_| printable)?.split('.').collect();
+            // The longer form has a domain and an account first.
+            let words = if words.len() > 7 { &words[2..] } else { &words[..] };
+            let [stream, consumer, attempt, sequence, delivery, _, _, ..] = words else {
+                return None;
+            };
+            let (attempt, sequence) = (attempt.parse().ok()?, sequence.parse().ok()?);
+            Some(Self { stream, consumer, attempt, sequence, delivery: delivery.parse().ok()? })
+        };
+        read().ok_or_else(|| Error::invalid("this is not the receipt of a delivery"))
+    }
+}
+
+/// The settings that make a consumer begin at `start`.
+pub fn starting(start: Start) -> Value {
+    match start {
+        Start::First | Start::Sequence(0) => json!({"deliver_policy": "all"}),
+        Start::New => json!({"deliver_policy": "new"}),
+        Start::Sequence(at) => json!({"deliver_policy": "by_start_sequence", "opt_start_seq": at}),
+        Start::Time(at) => json!({"deliver_policy": "by_start_time", "opt_start_time": at}),
+    }
+}

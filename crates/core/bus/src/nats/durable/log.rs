@@ -1,0 +1,380 @@
+//! One JetStream stream: of a tenant's durable events, or of their dead letters.
+//!
+//! The broker repeats what is stored under `all` on the plain subjects, after it has dropped the
+//! duplicates. So a plain subscriber gets a durable event once, however often it was published.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::{HeaderMap, Subject};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use pillion_wire::{Code, Envelope, Error, Name, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::Stored;
+use crate::nats::parcel::{MAX_MESSAGE, within_limit};
+use crate::nats::{Content, Nats, Retention, failed};
+
+/// How long an operation is tried again while the broker is away or elects a leader.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long one try waits for its answer.
+pub const ANSWER_WAIT: Duration = Duration::from_secs(3);
+
+/// Room for our headers, which count towards the broker's limit.
+const HEADER_ROOM: usize = 1024;
+
+const PARTS: &str = "Acp-Parts";
+
+/// JetStream's error codes.
+pub mod code {
+    pub const NO_PEERS: u64 = 10005;
+    pub const UNAVAILABLE: u64 = 10008;
+    pub const NO_CONSUMER: u64 = 10014;
+    pub const NO_MESSAGE: u64 = 10037;
+    pub const NOT_FOR_ACCOUNT: u64 = 10039;
+    pub const STREAM_EXISTS: u64 = 10058;
+    pub const NO_STREAM: u64 = 10059;
+    pub const NOT_STORED: u64 = 10077;
+    pub const STREAM_OFFLINE: u64 = 10118;
+}
+
+pub struct Log {
+    pub(super) nats: Arc<Nats>,
+    pub(super) name: String,
+    /// The start of its subjects, and of the plain ones, each with the dot.
+    pub(super) root: String,
+    plain: String,
+    /// Whether the stream is known to exist.
+    ready: AtomicBool,
+    /// Held while the stream is made or trimmed.
+    upkeep: Mutex<()>,
+}
+
+/// Where the pieces of an event that is too large for one message are stored.
+pub struct Parts {
+    pub size: usize,
+    pub(super) sequences: Vec<u64>,
+}
+
+/// A stored message.
+pub(super) struct Entry {
+    pub sequence: u64,
+    pub time: Timestamp,
+    pub subject: String,
+    pub parts: Option<Parts>,
+    pub body: Bytes,
+}
+
+impl Parts {
+    pub fn read(headers: &HeaderMap) -> Option<Self> {
+        Self::parse(headers.get(PARTS)?.as_str())
+    }
+
+    fn parse(header: &str) -> Option<Self> {
+        let (size, sequences) = serde_json::from_str(header).ok()?;
+        (size <= MAX_MESSAGE).then_some(Self { size, sequences })
+    }
+}
+
+impl Log {
+    pub(super) fn new(nats: Arc<Nats>, root: String, plain: String) -> Self {
+        let name = format!("pillion_{}", escape(root.trim_end_matches('.')));
+        Self { nats, name, root, plain, ready: false.into(), upkeep: Mutex::default() }
+    }
+
+    /// Tries `work` until it succeeds, fails for good or runs out of patience. The stream exists
+    /// when it runs.
+    pub(super) async fn persist<T, F>(&self, mut work: impl FnMut() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut began = None;
+        loop {
+            let done = async {
+                if !self.ready.load(Ordering::Relaxed) {
+                    Box::pin(self.prepare()).await?;
+                }
+                work().await
+            };
+            match done.await {
+                Err(error) if error.code == Code::TransportFailure && error.retryable => {
+                    self.ready.store(false, Ordering::Relaxed);
+                    if began.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                        return Err(error);
+                    }
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                done => return done,
+            }
+        }
+    }
+
+    /// Calls JetStream's `operation` on this stream, or on its consumer.
+    pub(super) async fn call(
+        &self,
+        operation: &str,
+        consumer: Option<&str>,
+        body: Value,
+    ) -> Result<Value, Error> {
+        self.persist(|| self.call_once(operation, consumer, &body)).await
+    }
+
+    /// Stores `event` under `{section}.{its type}`. A second one with the same `id` is a duplicate.
+    pub(super) async fn store(
+        &self,
+        section: &str,
+        event: &Envelope,
+        id: &str,
+        mut headers: HeaderMap,
+    ) -> Result<Stored, Error> {
+        let name = Name::new(event.event_type.clone())?;
+        let mut payload = Bytes::from(event.encode());
+        if !self.nats.fits(payload.len() + HEADER_ROOM) {
+            headers.insert(PARTS, Box::pin(self.store_parts(&payload)).await?);
+            payload = self.nats.stand_in(event, payload.len() + HEADER_ROOM);
+        }
+        headers.insert(NATS_MESSAGE_ID, id);
+        let subject = [&*self.root, section, ".", &*name].concat();
+        self.append(subject.into(), Content { headers: Some(headers), payload }).await
+    }
+
+    /// The message at `sequence`, or with a `filter` the first one from there that matches.
+    pub(super) async fn entry(
+        &self,
+        sequence: u64,
+        filter: Option<&str>,
+    ) -> Result<Option<Entry>, Error> {
+        #[derive(Deserialize)]
+        struct Raw {
+            seq: u64,
+            time: Timestamp,
+            subject: String,
+            #[serde(default)]
+            hdrs: String,
+            #[serde(default)]
+            data: String,
+        }
+        let mut asked = json!({"seq": sequence});
+        if let Some(filter) = filter {
+            asked["next_by_subj"] = format!("{}{filter}", self.root).into();
+        }
+        let found = self.call("STREAM.MSG.GET", None, asked).await;
+        let Some(mut found) = unless(code::NO_MESSAGE, found)? else { return Ok(None) };
+        let raw: Raw = serde_json::from_value(found["message"].take()).map_err(failed)?;
+        let headers = BASE64_STANDARD.decode(raw.hdrs).map_err(failed)?;
+        let headers = String::from_utf8_lossy(&headers);
+        let parts = headers.lines().find_map(|line| line.strip_prefix(PARTS)?.strip_prefix(':'));
+        Ok(Some(Entry {
+            sequence: raw.seq,
+            time: raw.time,
+            subject: raw.subject,
+            parts: parts.and_then(Parts::parse),
+            body: BASE64_STANDARD.decode(raw.data).map_err(failed)?.into(),
+        }))
+    }
+
+    /// The event that a message holds or stands in for.
+    pub(super) async fn event(
+        &self,
+        parts: Option<&Parts>,
+        body: Bytes,
+    ) -> Result<Envelope, Error> {
+        Envelope::decode(match parts {
+            Some(parts) => Box::pin(self.join(parts)).await?,
+            None => body,
+        })
+    }
+
+    pub async fn join(&self, parts: &Parts) -> Result<Bytes, Error> {
+        let mut whole = Vec::with_capacity(parts.size);
+        for &sequence in &parts.sequences {
+            match self.entry(sequence, None).await? {
+                Some(part) if whole.len() < parts.size => whole.extend_from_slice(&part.body),
+                _ => return Err(Error::new(Code::CodecFailure, "a part of the event is gone")),
+            }
+        }
+        Ok(whole.into())
+    }
+
+    async fn store_parts(&self, whole: &Bytes) -> Result<String, Error> {
+        within_limit(whole.len())?;
+        let (subject, mut sequences) = (Subject::from(format!("{}part", self.root)), Vec::new());
+        for part in whole.chunks(self.nats.piece_size()) {
+            sequences
+                .push(self.append(subject.clone(), whole.slice_ref(part).into()).await?.sequence);
+        }
+        Ok(json!([whole.len(), sequences]).to_string())
+    }
+
+    async fn append(&self, subject: Subject, content: Content) -> Result<Stored, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            #[serde(default)]
+            seq: u64,
+            #[serde(default)]
+            duplicate: bool,
+            error: Option<Refusal>,
+        }
+        let once = || async {
+            let answer = self.ask(subject.clone(), content.clone()).await?;
+            match serde_json::from_slice(&answer).map_err(failed)? {
+                Answer { error: Some(refusal), .. } => Err(refusal.into()),
+                Answer { seq, duplicate, .. } => Ok(Stored { sequence: seq, duplicate }),
+            }
+        };
+        loop {
+            match self.persist(once).await {
+                Err(error)
+                    if is(code::NOT_STORED, &error) && error.message.contains("maximum bytes") =>
+                {
+                    let _upkeep = self.upkeep.lock().await;
+                    // Whoever held the lock before may have made room.
+                    if let Ok(stored) = Box::pin(once()).await {
+                        return Ok(stored);
+                    }
+                    Box::pin(self.make_room()).await?;
+                }
+                stored => return stored,
+            }
+        }
+    }
+
+    /// Drops the oldest tenth of a full stream, if every group has handled it.
+    async fn make_room(&self) -> Result<(), Error> {
+        let full = |why: String| {
+            let message = format!("{why}, or raise `nats.durable.max_bytes`");
+            Err(Error::new(Code::BackpressureDrop, message))
+        };
+        if self.root.ends_with("._dead.") {
+            return full("the dead letters have filled their stream; retry or discard some".into());
+        }
+        let state = self.call_once("STREAM.INFO", None, &Value::Null).await?["state"].take();
+        let [first, count] = ["first_seq", "messages"].map(|key| state[key].as_u64().unwrap_or(0));
+        if count == 0 {
+            return full("the event is larger than the stream; send a smaller one".into());
+        }
+        // The second tenth is a margin: the parts of a large event lie before the event itself.
+        let tenth = count.div_ceil(10);
+        let needed = (first + 2 * tenth).min(first + count) - 1;
+        let groups = self.groups_once().await?;
+        if let Some(behind) = groups.iter().find(|it| !it.is_idle() && it.handled_to < needed) {
+            let name = &behind.name;
+            return full(format!(
+                "the stream is full of events that group {name} has not handled; let it catch up, \
+                 remove it"
+            ));
+        }
+        self.call_once("STREAM.PURGE", None, &json!({"seq": first + tenth})).await.map(drop)
+    }
+
+    /// Makes the stream, or gives one that exists the limits that are set.
+    async fn prepare(&self) -> Result<(), Error> {
+        let Retention { max_bytes, replicas, duplicate_window_seconds: window } =
+            self.nats.retention;
+        let found = self.call_once("STREAM.INFO", None, &Value::Null).await;
+        let found = unless(code::NO_STREAM, found)?.map(|mut found| found["config"].take());
+        let mut config = found.clone().unwrap_or_else(|| {
+            json!({
+                "name": self.name,
+                "subjects": [format!("{}>", self.root)],
+                "republish": {"src": format!("{}all.>", self.root), "dest": format!("{}>", self.plain)},
+                "storage": "file",
+                "max_bytes": 1 << 30,
+                // The broker would drop old events whether or not they were handled.
+                "discard": "new",
+            })
+        });
+        for (key, value) in [
+            ("max_bytes", max_bytes.map(u64::from)),
+            ("num_replicas", replicas.map(|replicas| replicas.get().into())),
+            ("duplicate_window", window.map(|window| window.0.as_nanos() as u64)),
+        ] {
+            if let Some(value) = value {
+                config[key] = value.into();
+            }
+        }
+        if found.as_ref() != Some(&config) {
+            let operation = if found.is_some() { "STREAM.UPDATE" } else { "STREAM.CREATE" };
+            let made = unless(code::STREAM_EXISTS, self.call_once(operation, None, &config).await);
+            made.map_err(|mut error| {
+                error.message += &format!("; check `nats.durable` for the stream {}", self.name);
+                error
+            })?;
+        }
+        self.ready.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(super) async fn call_once(
+        &self,
+        operation: &str,
+        consumer: Option<&str>,
+        body: &Value,
+    ) -> Result<Value, Error> {
+        let words = ["$JS.API", operation, &self.name].into_iter().chain(consumer);
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let answer = self.ask(words.collect::<Vec<_>>().join(".").into(), body.into()).await?;
+        let answer: Value = serde_json::from_slice(&answer).map_err(failed)?;
+        Refusal::deserialize(&answer["error"]).map_or(Ok(answer), |refusal| Err(refusal.into()))
+    }
+
+    pub(super) async fn ask(&self, subject: Subject, content: Content) -> Result<Bytes, Error> {
+        match self.nats.ask(subject, content, ANSWER_WAIT).await? {
+            Some(answer) => Ok(answer.payload),
+            None if self.nats.client.server_info().jetstream => {
+                Err(Error::transport("JetStream does not answer"))
+            }
+            None => Err(Error::unavailable(
+                "durable events need JetStream, and this NATS server has none; start it with -js",
+            )),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    err_code: u64,
+    description: String,
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { err_code, description }: Refusal) -> Self {
+        use code::*;
+        let message = format!("JetStream: {description}");
+        let error = match err_code {
+            NO_PEERS | UNAVAILABLE | NO_STREAM | STREAM_OFFLINE => Self::transport(message),
+            NOT_FOR_ACCOUNT => Self::unavailable(format!("{message}; durable events need it")),
+            _ => Self::unavailable(message),
+        };
+        error.with_cause("jetstream", err_code)
+    }
+}
+
+fn is(code: u64, error: &Error) -> bool {
+    error.cause.as_ref().and_then(|cause| cause.get("jetstream")).is_some_and(|it| *it == code)
+}
+
+/// Turns JetStream's error `code` into `None`.
+pub fn unless<T>(code: u64, result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if is(code, &error) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// `name` as the name of a stream or a consumer, which holds no dot or slash. No two give the same.
+pub fn escape(name: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-');
+    // The words that we add begin with `_`, and no tenant is named like one.
+    let name = name.replace("._durable", "..events").replace("._dead", "..dead");
+    utf8_percent_encode(&name, ESCAPED).to_string().replace('.', "_").replace('%', "=")
+}

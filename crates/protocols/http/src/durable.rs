@@ -1,0 +1,152 @@
+//! The groups that read durable events, and their dead letters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use pillion_bus::{Delivery, Group, Intake, Letter, Start};
+use pillion_edge::Failure;
+use pillion_edge::server::{IntoResponse, Json, Request, Response};
+use pillion_journal::secrets::scrub;
+use pillion_wire::{Envelope, Error, Name, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::Door;
+
+const SETTLE_LIMIT: usize = 64 << 10;
+
+/// The most seconds that a pull waits.
+const LONGEST_WAIT: u64 = 60;
+
+pub async fn groups(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
+    Ok(Json(json!({"groups": door.bus.groups().await?})))
+}
+
+pub async fn remove_group(door: Arc<Door>, request: Request) -> Result<StatusCode, Failure> {
+    let name = Name::new(&*request.param()?)?;
+    found(door.bus.remove_group(&name).await?, format_args!("group {name}"))
+}
+
+pub async fn pull(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Query {
+        pattern: String,
+        from: Option<Start>,
+        attempts: Option<u32>,
+        ack_wait: Option<u64>,
+        limit: Option<usize>,
+        wait: Option<u64>,
+    }
+    #[derive(Serialize)]
+    struct Given {
+        receipt: String,
+        sequence: u64,
+        event: Box<RawValue>,
+    }
+    #[derive(Serialize)]
+    struct Reply {
+        deliveries: Vec<Given>,
+    }
+    let Query { pattern, from, attempts, ack_wait, limit, wait } = request.query()?;
+    let mut group = Group::new(&*request.param()?, pattern)?;
+    group = from.into_iter().fold(group, Group::start);
+    group = attempts.into_iter().fold(group, Group::attempts);
+    group = ack_wait.map(Duration::from_secs).into_iter().fold(group, Group::ack_wait);
+    let wait = Duration::from_secs(wait.unwrap_or(0).min(LONGEST_WAIT));
+
+    let gate = door.bus.gate();
+    let deliveries = match gate.intake() {
+        Intake::Open => tokio::select! {
+            pulled = door.bus.pull(&group, limit.unwrap_or(1), wait) => pulled?,
+            () = gate.draining() => Vec::new(),
+        },
+        Intake::Paused => {
+            tokio::time::timeout(wait, gate.unpaused()).await.ok();
+            Vec::new()
+        }
+        Intake::Draining => {
+            let refusal = Error::unavailable("this node is draining and gives out no events");
+            return Err(refusal.retryable(true).into());
+        }
+    };
+    let given =
+        |Delivery { receipt, sequence, event, .. }| Given { receipt, sequence, event: raw(&event) };
+    Ok(Json(Reply { deliveries: deliveries.into_iter().map(given).collect() }).into_response())
+}
+
+pub async fn settle(door: Arc<Door>, mut request: Request) -> Result<StatusCode, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Settlement {
+        receipt: String,
+        error: Option<String>,
+    }
+    match request.json(SETTLE_LIMIT).await? {
+        Settlement { receipt, error: None } => door.bus.acknowledge(&receipt).await?,
+        Settlement { receipt, error: Some(error) } => {
+            door.bus.reject(&receipt, &Error::unavailable(scrub(&error))).await?;
+        }
+    }
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn letters(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
+    #[derive(Deserialize)]
+    struct Query {
+        after: Option<u64>,
+        limit: Option<usize>,
+    }
+    #[derive(Serialize)]
+    struct Shown {
+        id: u64,
+        at: Timestamp,
+        group: String,
+        attempts: u64,
+        error: String,
+        event: Box<RawValue>,
+    }
+    #[derive(Serialize)]
+    struct Reply {
+        letters: Vec<Shown>,
+    }
+    let Query { after, limit } = request.query()?;
+    let letters = door.bus.dead_letters(after.unwrap_or(0), limit.unwrap_or(100).min(1000)).await?;
+    let shown = |Letter { id, at, group, attempts, error, event, .. }| Shown {
+        id,
+        at,
+        group,
+        attempts,
+        error: scrub(&error).into_owned(),
+        event: raw(&event),
+    };
+    Ok(Json(Reply { letters: letters.into_iter().map(shown).collect() }).into_response())
+}
+
+pub async fn retry(door: Arc<Door>, request: Request) -> Result<StatusCode, Failure> {
+    let id = letter_id(&request)?;
+    found(door.bus.retry_dead_letter(id).await?, format_args!("dead letter {id}"))
+}
+
+pub async fn discard(door: Arc<Door>, request: Request) -> Result<StatusCode, Failure> {
+    let id = letter_id(&request)?;
+    found(door.bus.discard_dead_letter(id).await?, format_args!("dead letter {id}"))
+}
+
+fn letter_id(request: &Request) -> Result<u64, Failure> {
+    request.param()?.parse().map_err(|_| Failure::bad_request("a dead letter's id is a number"))
+}
+
+fn found(found: bool, what: std::fmt::Arguments<'_>) -> Result<StatusCode, Failure> {
+    if found {
+        Ok(StatusCode::NO_CONTENT)
+    } else {
+        Err(Failure::not_found(format!("there is no {what}")))
+    }
+}
+
+fn raw(event: &Envelope) -> Box<RawValue> {
+    serde_json::from_slice(&event.encode()).expect("an envelope is JSON")
+}
