@@ -100,7 +100,7 @@ struct Message<'a> {
 
 const REQUEST: &str = "agent.message.received";
 
-fn encode(event_type: &str, payload: &RawValue) -> Result<Bytes> {
+pub fn encode(event_type: &str, payload: &RawValue) -> Result<Bytes> {
     let mut id = Uuid::encode_buffer();
     let message = Message {
         spec_version: "acp/1.0",

@@ -4,6 +4,7 @@
 mod bare;
 mod bus;
 mod embed;
+mod fleet;
 mod ingest;
 mod load;
 mod peer;
@@ -29,6 +30,14 @@ enum Command {
     BareServe { nats: String },
     /// Call them in the same way
     BareCall(Load),
+    /// Publish durable events with the library
+    Durable(Load),
+    /// Publish them with nothing but a JetStream client
+    BareDurable(Load),
+    /// Serve `limited`, a slow target that takes only so many calls at once
+    LimitedServe { nats: String, concurrency: usize },
+    /// Call it
+    LimitedCall(Load),
     /// Echo JSON over HTTP with nothing but hyper and serde
     BareHttp { port: u16 },
     /// Add events that carry `data` to a journal
@@ -49,6 +58,12 @@ async fn main() -> Result<()> {
         Command::Call(load) => bus::call(load).await,
         Command::BareServe { nats } => bare::serve(&nats).await,
         Command::BareCall(load) => bare::call(load).await,
+        Command::Durable(load) => fleet::publish(load).await,
+        Command::BareDurable(load) => fleet::publish_bare(load).await,
+        Command::LimitedServe { nats, concurrency } => {
+            fleet::serve_limited(&nats, concurrency).await
+        }
+        Command::LimitedCall(load) => fleet::call_limited(load).await,
         Command::BareHttp { port } => bare::http(port).await,
         Command::Ingest { file, data, events } => ingest::measure(&file, data, events).await,
         Command::BareIngest { file, data, events } => bare::sync(&file, &data, events),
