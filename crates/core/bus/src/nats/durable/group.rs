@@ -129,7 +129,10 @@ impl Bus {
         most: usize,
         wait: Duration,
     ) -> Result<Vec<Delivery>, Error> {
-        Member::join(self, group).await?.pull(most.clamp(1, MAX_PULL), wait).await
+        let most = most.clamp(1, MAX_PULL);
+        self.log()?
+            .persist(|| async { Member::join(self, group).await?.pull(most, wait).await })
+            .await
     }
 
     /// Says that a delivery is handled, and returns once the broker knows.

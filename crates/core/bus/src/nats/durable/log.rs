@@ -265,13 +265,16 @@ impl Log {
         // The second tenth is a margin: the parts of a large event lie before the event itself.
         let tenth = count.div_ceil(10);
         let needed = (first + 2 * tenth).min(first + count) - 1;
-        let groups = self.groups_once().await?;
-        if let Some(behind) = groups.iter().find(|it| !it.is_idle() && it.handled_to < needed) {
-            let name = &behind.name;
-            return full(format!(
-                "the stream is full of events that group {name} has not handled; let it catch up, \
-                 remove it"
-            ));
+        for group in self.groups_once().await?.iter().filter(|group| !group.is_idle()) {
+            let next =
+                self.entry(group.handled_to + 1, Some(&format!("*.{}", group.pattern))).await?;
+            if next.is_some_and(|next| next.sequence <= needed) {
+                let name = &group.name;
+                return full(format!(
+                    "the stream is full of events that group {name} has not handled; let it catch \
+                     up, remove it"
+                ));
+            }
         }
         self.call_once("STREAM.PURGE", None, &json!({"seq": first + tenth})).await.map(drop)
     }
