@@ -48,7 +48,11 @@ def test_each_kind_of_credentials(lab, nats_version):
     )
     secret = "{{secret:LOGIN}}"
     for server, login, right in [
-        ("authorization {user: ann, password: s3same}", {"user": "ann", "password": secret}, "s3same"),
+        (
+            "authorization {user: ann, password: s3same}",
+            {"user": "ann", "password": secret},
+            "s3same",
+        ),
         ("authorization {token: s3same}", {"token": secret}, "s3same"),
         (f"authorization {{users: [{{nkey: {user.public}}}]}}", {"nkey": secret}, user.seed),
         (trusting, {"creds_file": "${LOGIN}"}, str(creds)),
@@ -80,7 +84,9 @@ def test_tls_with_a_client_certificate(lab, nats_version):
 
     assert targets(lab, {"servers": url, "tls": tls}).code == 0
     assert targets(lab, {"servers": url, "tls": {"ca": files["ca"]}}).code == 1
-    assert "certificate" in targets(lab, {"servers": url, "tls": {**tls, "ca": files["other"]}}).stderr
+    assert (
+        "certificate" in targets(lab, {"servers": url, "tls": {**tls, "ca": files["other"]}}).stderr
+    )
     assert targets(lab, {"servers": start_nats(lab, nats_version), "tls": tls}).code == 1
 
 
@@ -111,10 +117,12 @@ def rpc(node, method, params):
 
 def test_a_door_shows_and_calls_the_targets_of_another_node(lab, nats):
     worker = Node(lab, {"nats": nats, "bridges": [ECHO]})
-    door = Node(lab, {"nats": nats})
+    door = Node(lab, {"nats": nats, "agent": "front"})
     assert door.targets() == worker.targets()
     assert "echo" in pillion(lab, "targets", "--nats", nats)
     assert [tool["name"] for tool in rpc(door, "tools/list", {})["tools"]] == ["echo"]
+    skills = door.get("/.well-known/agent-card.json")["skills"]
+    assert [skill["id"] for skill in skills] == ["front", "echo"]
     large = {"text": "0123456789" * 400_000}
     assert door.invoke("echo", large) == large
 
@@ -177,7 +185,11 @@ def test_durable_events_from_a_shell_and_over_http(lab, nats_version):
         lines = node.cli("tail", "order.*", "--json", *words).splitlines()
         return [json.loads(line)["payload"] for line in lines]
 
-    for number, said in [(1, "stored as event 1"), (1, "already stored as event 1"), (2, "stored as event 2")]:
+    for number, said in [
+        (1, "stored as event 1"),
+        (1, "already stored as event 1"),
+        (2, "stored as event 2"),
+    ]:
         assert node.cli("publish", "order.paid", number, "--durable", "--id", number) == f"{said}\n"
     broker.restart()
     assert payloads("--from", "first", "-n", 2) == [1, 2]
@@ -199,7 +211,9 @@ def test_durable_events_from_a_shell_and_over_http(lab, nats_version):
     assert node.http.post("/v1/dead-letters/1/retry").status_code == 404
     assert pull()["event"]["payload"] == 2
     node.cli("groups", "remove", "billing")
-    assert [group["name"] for group in json.loads(node.cli("groups", "--json"))["groups"]] == ["audit"]
+    assert [group["name"] for group in json.loads(node.cli("groups", "--json"))["groups"]] == [
+        "audit"
+    ]
 
 
 @pytest.mark.anyio
