@@ -29,7 +29,9 @@ pub struct Plan {
 pub fn node_config() -> Result<Config, String> {
     let config = variable("PILLION_CONFIG").map(Config::load).transpose();
     let mut config = config.map_err(|error| error.to_string())?.unwrap_or_default();
-    config.nats = variable("PILLION_NATS").or(config.nats);
+    if let Some(urls) = variable("PILLION_NATS") {
+        config.nats.get_or_insert_default().servers = crate::NatsSettings::from(urls).servers;
+    }
     config.store = variable("PILLION_STORE").or(config.store);
     config.bridges.iter().try_for_each(check_bridge)?;
     Ok(config)
