@@ -20,6 +20,8 @@
 
 #[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod program;
 
 mod bridges;
 mod config;

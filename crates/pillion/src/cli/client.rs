@@ -78,20 +78,9 @@ impl Connect {
     async fn reach(&self, needs: Needs) -> anyhow::Result<(Api, Option<Own>)> {
         let data = &self.place.data;
         let token = self.token.as_deref().map(|token| SecretString::from(token.trim()));
-        let live = Advert::find(data);
-        if let Some(url) = &self.url {
-            let url = parse_url(url).map_err(|error| Usage(format!("--url: {}", error.message)))?;
-            // The admin token goes only to the node that it belongs to.
-            let ours = live.is_some_and(|live| same_port(&url, &live));
-            let token = if token.is_none() && ours { read_admin_token(data)? } else { token };
-            return Ok((Api { url, token }, None));
-        }
-        // The folder's node is of no use if it keeps its record elsewhere than was asked for.
-        let asked = self.place.store.as_deref().filter(|url| !url.is_empty());
-        let asked = asked.map(|url| Store::of(Some(url), None)).transpose()?;
-        let fits = |live: &Advert| asked.is_none_or(|asked| asked.to_string() == live.store);
-        if let Some(live) = live.filter(fits) {
-            return Ok((Api::local(&live.local_url, data, token)?, None));
+        let store = self.place.store.as_deref();
+        if let Some(api) = Api::find(self.url.as_deref(), token.clone(), data, store)? {
+            return Ok((api, None));
         }
 
         let mut config = self.place.config()?;
@@ -144,6 +133,28 @@ pub struct Api {
 }
 
 impl Api {
+    /// The node at `url`, or else the live node of `data` if there is one.
+    pub fn find(
+        url: Option<&str>,
+        token: Option<SecretString>,
+        data: &Path,
+        store: Option<&str>,
+    ) -> anyhow::Result<Option<Self>> {
+        let live = Advert::find(data);
+        let Some(url) = url else {
+            // The folder's node is of no use if it keeps its record elsewhere than was asked for.
+            let asked = store.filter(|url| !url.is_empty());
+            let asked = asked.map(|url| Store::of(Some(url), None)).transpose()?;
+            let live = live.filter(|live| asked.is_none_or(|it| it.to_string() == live.store));
+            return live.map(|live| Self::local(&live.local_url, data, token)).transpose();
+        };
+        let url = parse_url(url).map_err(|error| Usage(format!("--url: {}", error.message)))?;
+        // The admin token goes only to the node that it belongs to.
+        let ours = live.is_some_and(|live| same_port(&url, &live));
+        let token = if token.is_none() && ours { read_admin_token(data)? } else { token };
+        Ok(Some(Self { url, token }))
+    }
+
     fn local(url: &str, data: &Path, token: Option<SecretString>) -> anyhow::Result<Self> {
         let token = if token.is_some() { token } else { read_admin_token(data)? };
         Ok(Self { url: parse_url(url)?, token })
@@ -160,10 +171,12 @@ impl Api {
         })
     }
 
+    /// A GET of `path`.
     pub fn get(&self, path: &[&str]) -> anyhow::Result<RequestBuilder> {
         self.request(Method::GET, path)
     }
 
+    /// A POST to `path`.
     pub fn post(&self, path: &[&str]) -> anyhow::Result<RequestBuilder> {
         self.request(Method::POST, path)
     }

@@ -32,7 +32,7 @@ impl Demo {
         let shop = json!({"name": "shop", "type": "mcp_tool", "config": {"args": ["sample-mcp"]}});
         let config = json!({"project": PROJECT, "bridges": [shop]});
         let mut config = Config::parse("the demo's config", &config.to_string())?;
-        config.bridges[0].config.insert("command".into(), json!(std::env::current_exe()?));
+        config.bridges[0].config.insert("command".into(), json!(crate::program::path()?));
 
         let (node, api) = client::start(config, &self.data, client::Needs::Bus).await?;
         let shown = self.show(&node, &api).await;

@@ -11,6 +11,7 @@ use super::Usage;
 /// Libraries log whole requests at their finer levels, and chatter at `info`.
 const DEFAULT: &str = "warn,pillion=info";
 
+/// Starts the log of this process.
 pub fn start() -> anyhow::Result<()> {
     let filter = filter().map_err(Usage)?;
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Scrubbed);

@@ -24,6 +24,8 @@ use std::num::NonZero;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+pub use client::Api;
+pub use logging::start as start_log;
 use pillion_journal::secrets::scrub;
 
 use crate::NodeError;
@@ -123,7 +125,7 @@ pub fn main() -> ExitCode {
     let ended = if crate::managed::is_meant() {
         run(async { Err(Exit(crate::managed::main().await).into()) })
     } else {
-        let Cli { command } = Cli::parse();
+        let Cli { command } = Cli::parse_from(crate::program::arguments());
         logging::start().and_then(|()| run(command.run()))
     };
     let Err(error) = ended else {

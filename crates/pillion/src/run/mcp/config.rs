@@ -53,7 +53,7 @@ impl Servers {
         pass: &mut Pass,
         tools: &Tools,
     ) -> anyhow::Result<()> {
-        let pillion = std::env::current_exe()?;
+        let pillion = crate::program::path()?;
         for list in LISTS {
             let servers = self.document.get_mut(list).and_then(Value::as_object_mut);
             for (name, server) in servers.into_iter().flatten() {
