@@ -2,6 +2,7 @@
 
 import signal
 
+from harness import wheel
 from harness.lab import wait_for
 from harness.node import Node
 from harness.synapse import User, start_synapse
@@ -18,7 +19,7 @@ class Room:
     """A room with Ann in it, and a node whose bot has been invited."""
 
     def __init__(self, lab, **server):
-        url = start_synapse(lab, **server)
+        url = self.url = start_synapse(lab, **server)
         self.ann, self.bot = User(lab, url, "ann"), User(lab, url, "bot")
         self.id = self.ann.post("/createRoom", invite=[self.bot.id], room_version="12")["room_id"]
         self.folder = lab.folder("agent")
@@ -92,6 +93,20 @@ def test_each_message_is_answered_once(lab):
     expected += ["slow", "queued", "last"]
     assert room.answers("re: last") == [f"re: {text}" for text in expected]
     assert room.asked() == [*expected[:5], "slow", "queued", "last"]
+
+    # While the server is up, the Python example takes over the account.
+    assert room.node.process.stop() == 0
+    account = {"MATRIX_URL": room.url, "MATRIX_USER": room.bot.id, "MATRIX_TOKEN": room.bot.token}
+    bot = wheel.start_example(lab, "matrix", **account, MATRIX_ROOM=room.id)
+    room.answers("I am listening.")
+
+    def answered():
+        # A first start skips what was said before its first sync.
+        room.say("hello")
+        return "HELLO" in [said["body"] for said in room.ann.heard_from(room.id, room.bot)]
+
+    bot.wait_until(answered, "an answer")
+    assert bot.stop() == 0
 
 
 def test_sends_keep_their_order_under_a_rate_limit(lab):

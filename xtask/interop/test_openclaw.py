@@ -7,6 +7,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
+from harness import wheel
 from harness.dialects import Say
 from harness.isolation import loopback_only
 from harness.lab import free_port, wait_for
@@ -62,6 +63,7 @@ def ready(url):
 
 def test_a_gateway_streams_and_keeps_a_session(lab):
     program, node_js = peer("openclaw") / "node_modules/.bin/openclaw", peer("node-26") / "bin"
+    wheel.environment()
     lab.enter_context(loopback_only())
     provider, port, home = Provider(lab, in_turn(Say(ANSWER))), free_port(), lab.folder("home")
     (home / "openclaw.json").write_text(json.dumps(settings(port, provider)))
@@ -92,3 +94,6 @@ def test_a_gateway_streams_and_keeps_a_session(lab):
     node.invoke("claw", {"text": "And of Spain?"})
     assert b"What is the capital of France?" in provider.asked[-1].raw
     assert node.stream("stranger", {"text": "Hello"})[-1]["payload"]["code"] == "AUTH_FAILURE"
+
+    example = wheel.start_example(lab, "openclaw", OPENCLAW_URL=f"{url}/v1", OPENCLAW_TOKEN=TOKEN)
+    assert (example.wait(300), example.stdout) == (0, f"{ANSWER}\n")

@@ -3,16 +3,14 @@
 import asyncio
 import json
 import sys
-import time
 from collections.abc import Awaitable, Callable
 
 import uvicorn
 import uvloop
+from bench_rate import BURST, rate
 from openagentio import Bus, Envelope, InMemoryDriver, NATSDriver, StreamWriter
 from openagentio.adapter.http import AuthContext, BearerAuth, ErrUnauthorized, New, WithAuth
 from openagentio.bridge import BUILTIN_FACTORIES, BridgeConfig, BridgeRunner
-
-BURST = 100
 
 
 async def serve(nats: str) -> None:
@@ -100,20 +98,6 @@ async def register(bus: Bus) -> None:
     await bus.handle_stream("frames", frames)
     await bus.subscribe("tick", count)
     await bus.handle_invoke("received", received)
-
-
-async def rate(operation: Callable[[], Awaitable[None]], callers: int, seconds: float) -> float:
-    start = time.perf_counter()
-
-    async def caller() -> int:
-        done = 0
-        while time.perf_counter() < start + seconds:
-            await operation()
-            done += 1
-        return done
-
-    done = sum(await asyncio.gather(*(caller() for _ in range(callers))))
-    return done / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":

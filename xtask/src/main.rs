@@ -81,7 +81,9 @@ fn interop(shared: Option<PathBuf>, suites: &[String], pytest: &[String]) -> Res
 fn bench(seconds: u32, rounds: u32, rows: &[String]) -> Result<()> {
     let mut python = harness("release")?;
     python.args(["-m", "bench", &seconds.to_string(), &rounds.to_string()]).args(rows);
-    run(cargo().args(["build", "--release", "--package=pillion", "--package=driver", "--bins"]))?;
+    // The rows that need the Python module build it, with the features that naming it selects here.
+    let packages = ["--package=pillion", "--package=driver", "--package=pillion-python"];
+    run(cargo().args(["build", "--release", "--bins"]).args(packages))?;
     Err(python.exec()).context("starting the benchmarks")
 }
 

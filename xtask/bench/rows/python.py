@@ -1,0 +1,45 @@
+"""The Python package beside OpenAgentIO's Python SDK, both on uvloop."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from bench.row import CALLERS, SMALL, Measure, Row, Sides, payload
+from bench.rows.bus import SDK, sdk
+from harness import wheel
+from harness.lab import ENVIRONMENT, Lab
+from harness.peers import PROGRAMS, start_nats
+
+
+def sides(lab: Lab, work: str, over_nats: bool) -> Sides[Measure]:
+    def side(*program: Path, env: Mapping[str, str] = ENVIRONMENT) -> Measure:
+        load = (*program, "call", work, payload(SMALL), CALLERS)
+        if not over_nats:
+            return lambda seconds: float(lab.run(*load, seconds, env=env))
+        nats = start_nats(lab)
+
+        def measure(seconds: int) -> float:
+            # A new responder for each round, since the count of events starts from zero.
+            responder = lab.start(*program, "serve", nats, env=env)
+            responder.wait_for_output("ready")
+            rate = lab.run(*load, seconds, nats, env=env)
+            responder.stop()
+            return float(rate)
+
+        return measure
+
+    ours = (wheel.program("python"), PROGRAMS / "python_bench.py")
+    return Sides(side(*ours, env=wheel.variables("openagentio")), side(*sdk()))
+
+
+ROWS = [
+    Row(
+        f"python-{'nats' if over_nats else 'memory'}-{work}",
+        f"Python package, {'NATS' if over_nats else 'in-memory'} {title}",
+        SDK,
+        2,
+        partial(sides, work=work, over_nats=over_nats),
+    )
+    for over_nats in (False, True)
+    for work, title in [("invoke", "invoke"), ("stream", "stream frames"), ("publish", "publish")]
+]
