@@ -33,11 +33,11 @@ def environment() -> Path:
         "REAL_CARGO": os.environ["CARGO"],
         "BUILD": BUILDS[profile],
     }
-    maturin = [peer("maturin") / "bin/maturin", "build", "--out", folder]
+    maturin = peer("maturin") / "bin/maturin"
     # This wheel stays on the machine.
     local = ["--compatibility=linux", "--auditwheel=skip", "--compression-method=stored"]
     release = ["--release"] * (profile == "release")
-    _run(*maturin, *local, *release, **cargo)
+    _run(maturin, "build", "--out", folder, *local, *release, **cargo)
     [wheel] = folder.glob("pillion-*-abi3-*.whl")
     venv = folder / "venv"
     _run(sys.executable, "-m", "venv", venv)

@@ -83,7 +83,7 @@ def test_run_records_model_calls_and_wraps_mcp_servers(lab):
 
 
 def test_the_command_passes_on_signals_and_bytes(lab):
-    script = "grep SigIgn /proc/self/status; printf %s \"$0\" | od -An -tx1; echo up; exec sleep 600"
+    script = 'grep SigIgn /proc/self/status; printf %s "$0" | od -An -tx1; echo up; exec sleep 600'
     run = pillion(lab, "run", "--", "sh", "-c", script, "\udcff")
     run.wait_for_output("up")
     assert run.stop(signal.SIGINT) == -signal.SIGINT

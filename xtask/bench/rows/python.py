@@ -7,13 +7,13 @@ from pathlib import Path
 from bench.row import CALLERS, SMALL, Measure, Row, Sides, payload
 from bench.rows.bus import SDK, sdk
 from harness import wheel
-from harness.lab import ENVIRONMENT, Lab
+from harness.lab import ENVIRONMENT, Arg, Lab
 from harness.peers import PROGRAMS, start_nats
 
 
 def sides(lab: Lab, work: str, over_nats: bool) -> Sides[Measure]:
     def side(*program: Path, env: Mapping[str, str] = ENVIRONMENT) -> Measure:
-        load = (*program, "call", work, payload(SMALL), CALLERS)
+        load: tuple[Arg, ...] = (*program, "call", work, payload(SMALL), CALLERS)
         if not over_nats:
             return lambda seconds: float(lab.run(*load, seconds, env=env))
         nats = start_nats(lab)

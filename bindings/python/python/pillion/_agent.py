@@ -41,9 +41,7 @@ class Observer:
         """Reports a message of the conversation."""
         self.event("message", {"role": role, "text": text})
 
-    def tool_call(
-        self, name: str, arguments: Mapping[str, Any], call_id: str | None = None
-    ) -> str:
+    def tool_call(self, name: str, arguments: Mapping[str, Any], call_id: str | None = None) -> str:
         """Reports that a tool is called, and gives the id for `tool_result`."""
         call_id = call_id or str(uuid.uuid4())
         self.event("tool.call", {"call_id": call_id, "name": name, "arguments": arguments})
