@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from harness import wheel
 from harness.lab import wait_for
 from harness.node import Node
@@ -57,6 +59,7 @@ class Room:
         return wait_for(said, until)
 
 
+@pytest.mark.timeout(1200)  # It may be the first to need the wheel.
 def test_each_message_is_answered_once(lab):
     room = Room(lab)
     assert ":" not in room.id

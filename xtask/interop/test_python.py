@@ -78,8 +78,8 @@ def test_run_records_model_calls_and_wraps_mcp_servers(lab):
     env = wheel.variables(OPENAI_BASE_URL=f"{provider.url}/v1")
     assert lab.start(wheel.program("pillion"), *command, env=env).wait() == 7
     run = json.loads(output(pillion(lab, "runs", "show", "last", "--json")))
-    assert [step["kind"] for step in run["steps"]] == ["model", "tool"]
-    assert run["steps"][1]["name"] == "shop.echo"
+    assert [step["kind"] for step in run["steps"]] == ["agent", "model", "tool"]
+    assert run["steps"][2]["name"] == "shop.echo"
 
 
 def test_the_command_passes_on_signals_and_bytes(lab):

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use crate::bus::Bus;
 use crate::convert::Json;
 use crate::inbox::Callback;
+use crate::runtime::Held;
 
 pub struct PythonBridge {
     callback: Callback,
@@ -25,7 +26,7 @@ pub struct Step {
     #[pyo3(get)]
     action: &'static str,
     spec: Payload,
-    bus: Option<pillion::Bus>,
+    bus: Option<Held<pillion::Bus>>,
     successes: Arc<Notify>,
 }
 
@@ -37,7 +38,10 @@ impl Step {
     }
 
     fn bus(&self) -> PyResult<Bus> {
-        self.bus.clone().map(Bus).ok_or_else(|| PyValueError::new_err("only a start has a bus"))
+        self.bus
+            .as_deref()
+            .map(Bus::of)
+            .ok_or_else(|| PyValueError::new_err("only a start has a bus"))
     }
 
     fn succeeded(&self) {
@@ -58,7 +62,7 @@ impl PythonBridge {
 
     async fn step(&self, action: &'static str, context: Option<&Context>) -> Result<(), Error> {
         let (spec, successes) = (self.spec.clone(), self.successes.clone());
-        let bus = context.map(|context| context.bus().clone());
+        let bus = context.map(|context| Held::new(context.bus().clone()));
         self.callback.clone().ask(Step { action, spec, bus, successes }).await.map(drop)
     }
 }

@@ -1,6 +1,7 @@
 //! Calls, streams and events.
 
 use futures_util::TryFutureExt;
+use futures_util::future::Either;
 use pillion::{Envelope, Error, Kind, Name, Request, RunId, Target, Tenant, Topic, event_type};
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -17,7 +18,13 @@ use crate::runtime::{Held, apart};
 const EVENTS_AHEAD: usize = 256;
 
 #[pyclass(frozen, module = "pillion._native")]
-pub struct Bus(pub pillion::Bus);
+pub struct Bus(Held<pillion::Bus>);
+
+impl Bus {
+    pub fn of(bus: &pillion::Bus) -> Self {
+        Self(Held::new(bus.clone()))
+    }
+}
 
 #[pyfunction]
 pub fn connect(
@@ -35,7 +42,7 @@ pub fn connect(
             Some(url) => bus.nats(&url).await?,
             None => bus.memory(),
         };
-        Ok(Bus(tenant.map_or(bus.clone(), |tenant| bus.for_tenant(tenant))))
+        Ok(Bus::of(&tenant.map_or(bus.clone(), |tenant| bus.for_tenant(tenant))))
     }))
 }
 
@@ -50,11 +57,14 @@ impl Bus {
         timeout: Option<f64>,
     ) -> PyResult<Operation> {
         let request = request(message, run, timeout, None).map_err(raise)?;
-        let (bus, local) = (self.0.clone(), self.0.target(&target).is_some());
-        let call = within(parent, async move { bus.invoke(&target, request).await });
-        let call = call.map_ok(|last| Json(last.payload));
-        // A call over NATS must go on showing that its caller is alive while Python is busy.
-        Ok(if local { Operation::new(call) } else { Operation::new(apart(call)) })
+        let bus = self.0.clone();
+        Ok(Operation::new(within(parent, async move {
+            let call = bus.call(&target, request).await?;
+            // A call over NATS must go on showing that its caller is alive while Python is busy.
+            let last =
+                if call.info().local { call.invoke().await } else { apart(call.invoke()).await };
+            Ok(Json(last?.payload))
+        })))
     }
 
     fn stream(
@@ -92,7 +102,7 @@ impl Bus {
     ) -> PyResult<Operation> {
         let target = read::<Served>(target)?.target().map_err(raise)?;
         let (bus, callback) = (self.0.clone(), inbox.callback(function));
-        let handler = move |call| callback.clone().ask(Call(call));
+        let handler = move |call| callback.clone().ask(Call(Held::new(call)));
         Ok(Operation::new(async move { bus.serve(target, handler).await.map(Registration::of) }))
     }
 
@@ -105,7 +115,7 @@ impl Bus {
         function: Py<PyAny>,
     ) -> Operation {
         let (bus, callback) = (self.0.clone(), inbox.callback(function));
-        let handler = move |call| callback.clone().ask(Call(call));
+        let handler = move |call| callback.clone().ask(Call(Held::new(call)));
         Operation::new(async move {
             let topic = topic(pattern, queue_group)?.concurrency(concurrency.max(EVENTS_AHEAD));
             bus.subscribe(topic, handler).await.map(Registration::of)
@@ -136,7 +146,6 @@ fn request(
 
 /// `work` as a part of the call `parent`, whose run, session and trace it then takes on.
 fn within<F: Future>(parent: Option<&Call>, work: F) -> impl Future<Output = F::Output> + use<F> {
-    use futures_util::future::Either;
     match parent {
         Some(parent) => Either::Left(parent.0.scope(work)),
         None => Either::Right(work),
@@ -169,24 +178,24 @@ impl Served {
 }
 
 #[pyclass(module = "pillion._native")]
-pub struct Registration(Held<pillion::Registration>);
+pub struct Registration(Option<Held<pillion::Registration>>);
 
 impl Registration {
     fn of(registration: pillion::Registration) -> Self {
-        Self(Held(Some(registration)))
+        Self(Some(Held::new(registration)))
     }
 }
 
 #[pymethods]
 impl Registration {
     fn close(&mut self) {
-        self.0.release();
+        self.0 = None;
     }
 }
 
 /// A handler's side of one call, or of one event.
 #[pyclass(frozen, module = "pillion._native")]
-pub struct Call(pub pillion::Call);
+pub struct Call(pub Held<pillion::Call>);
 
 #[pymethods]
 impl Call {

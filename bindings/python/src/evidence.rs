@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::convert::{Json, read};
 use crate::operation::Operation;
+use crate::runtime::Held;
 
 /// The JSON Schema of an agent's payload.
 #[pyfunction]
@@ -17,7 +18,7 @@ pub fn agent_schema() -> Json {
 /// Takes items from any thread without waiting, and stores them in order. Unless it is finished,
 /// with every item stored, the run's tool use counts as unknown.
 #[pyclass(frozen, module = "pillion._native")]
-pub struct Report(mpsc::UnboundedSender<Part>);
+pub struct Report(Held<mpsc::UnboundedSender<Part>>);
 
 enum Part {
     Item(Format, Value),
@@ -29,7 +30,7 @@ impl Report {
     pub fn start(collector: Collector) -> Self {
         let (sender, parts) = mpsc::unbounded_channel();
         tokio::spawn(store(collector, parts));
-        Self(sender)
+        Self(Held::new(sender))
     }
 }
 

@@ -14,10 +14,11 @@ use pyo3::prelude::*;
 use tokio::sync::oneshot;
 
 use crate::convert::{encode, error_of};
+use crate::runtime::Held;
 
 /// A socket that becomes readable when the first item of a batch arrives.
 #[pyclass(frozen, module = "pillion._native")]
-pub struct Inbox(Arc<Queue>);
+pub struct Inbox(Held<Arc<Queue>>);
 
 struct Queue {
     items: Mutex<Vec<Item>>,
@@ -41,7 +42,7 @@ impl Inbox {
         let (bell, ear) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         ear.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Queue { items: Mutex::default(), bell, ear })))
+        Ok(Self(Held::new(Arc::new(Queue { items: Mutex::default(), bell, ear }))))
     }
 
     fn fileno(&self) -> RawFd {
@@ -118,7 +119,11 @@ impl Callback {
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
         let (answer, answered) = oneshot::channel();
         let argument: Argument = Box::new(|py| argument.into_py_any(py));
-        self.0.queue.push(Item::Job(self.clone(), Job { id, answer: Some(answer) }, argument));
+        self.0.queue.push(Item::Job(
+            self.clone(),
+            Job { id, answer: Some(Held::new(answer)) },
+            argument,
+        ));
         let mut waiting = Waiting { queue: &self.0.queue, id, answered: Some(answered) };
         let answer = waiting.answered.as_mut().expect("it has just been set").await;
         waiting.answered = None;
@@ -145,7 +150,7 @@ impl Drop for Waiting<'_> {
 pub struct Job {
     #[pyo3(get)]
     id: u64,
-    answer: Option<oneshot::Sender<Result<Payload, Error>>>,
+    answer: Option<Held<oneshot::Sender<Result<Payload, Error>>>>,
 }
 
 #[pymethods]
@@ -170,6 +175,6 @@ impl Job {
 
 impl Job {
     fn send(&mut self, result: Result<Payload, Error>) {
-        self.answer.take().and_then(|answer| answer.send(result).ok());
+        self.answer.take().and_then(|answer| answer.into_inner().send(result).ok());
     }
 }

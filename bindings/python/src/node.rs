@@ -18,12 +18,12 @@ use crate::runtime::{self, Held, apart};
 
 #[pyclass(frozen, module = "pillion._native")]
 pub struct Node {
-    running: Mutex<Held<pillion::Node>>,
+    running: Mutex<Option<Held<pillion::Node>>>,
     // What follows stays usable while the node drains.
-    bus: pillion::Bus,
-    bridges: pillion::bridge::Runner,
-    journal: pillion::journal::Journal,
-    experience: pillion::experience::Experience,
+    bus: Held<pillion::Bus>,
+    bridges: Held<pillion::bridge::Runner>,
+    journal: Held<pillion::journal::Journal>,
+    experience: Held<pillion::experience::Experience>,
     project: String,
     #[pyo3(get)]
     agent: Option<String>,
@@ -70,14 +70,14 @@ pub fn start(settings: Settings, inbox: &Inbox, types: HashMap<String, Py<PyAny>
         }
         let node = node.start().await.map_err(failure)?;
         Ok(Node {
-            bus: node.bus().clone(),
-            bridges: node.bridges().clone(),
-            journal: node.journal().clone(),
-            experience: node.experience().clone(),
+            bus: Held::new(node.bus().clone()),
+            bridges: Held::new(node.bridges().clone()),
+            journal: Held::new(node.journal().clone()),
+            experience: Held::new(node.experience().clone()),
             project: node.config().project.clone(),
             agent: node.config().agent.as_ref().map(ToString::to_string),
             url: node.url(),
-            running: Mutex::new(Held(Some(node))),
+            running: Mutex::new(Some(Held::new(node))),
         })
     }))
 }
@@ -85,7 +85,7 @@ pub fn start(settings: Settings, inbox: &Inbox, types: HashMap<String, Py<PyAny>
 #[pymethods]
 impl Node {
     fn bus(&self) -> Bus {
-        Bus(self.bus.clone())
+        Bus::of(&self.bus)
     }
 
     fn record(&self) -> Record {
@@ -107,10 +107,10 @@ impl Node {
 
     /// The shutdown goes on if this operation is cancelled.
     fn close(&self) -> Operation {
-        let mut running = Held(self.running.lock().0.take());
+        let running = self.running.lock().take();
         Operation::new(async move {
-            let Some(node) = running.0.take() else { return Ok(()) };
-            let stopped = tokio::spawn(node.shutdown()).await;
+            let Some(node) = running else { return Ok(()) };
+            let stopped = tokio::spawn(node.into_inner().shutdown()).await;
             stopped.map_err(|error| Error::unavailable(error.to_string()))?.map_err(failure)
         })
     }

@@ -28,7 +28,7 @@ pub struct Operation {
     #[pyo3(get)]
     result: Option<Py<PyAny>>,
     /// The mutex only makes it `Sync`, and is never locked.
-    source: Mutex<Held<Source>>,
+    source: Mutex<Option<Held<Source>>>,
     waker: Option<Waker>,
 }
 
@@ -55,7 +55,7 @@ impl Operation {
     fn of(source: Source) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        Self { id, result: None, source: Mutex::new(Held(Some(source))), waker: None }
+        Self { id, result: None, source: Mutex::new(Some(Held::new(source))), waker: None }
     }
 }
 
@@ -65,7 +65,7 @@ impl Operation {
     /// it gives `None`.
     fn poll(&mut self, py: Python<'_>, inbox: Option<&Inbox>) -> PyResult<bool> {
         let _runtime = runtime::enter()?;
-        let Some(source) = &mut self.source.get_mut().0 else {
+        let Some(source) = self.source.get_mut() else {
             self.result = None;
             return Ok(true);
         };
@@ -81,6 +81,6 @@ impl Operation {
     }
 
     fn close(&mut self) {
-        self.source.get_mut().release();
+        *self.source.get_mut() = None;
     }
 }

@@ -13,16 +13,16 @@ use pillion_edge::client::{network_error, success};
 use pyo3::prelude::*;
 use reqwest::RequestBuilder;
 
-use crate::convert::{Json, raise, read};
+use crate::convert::{Json, duration, raise, read};
 use crate::operation::Operation;
-use crate::runtime::apart;
+use crate::runtime::{Held, apart};
 
 /// How long a node may take to answer, beyond the `wait` that a request for hints allows it.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[pyclass(frozen, module = "pillion._native")]
 pub struct Record {
-    place: Arc<Place>,
+    place: Held<Arc<Place>>,
     project: String,
 }
 
@@ -53,12 +53,12 @@ impl Remote {
 
 #[pyfunction]
 pub fn find(url: Option<String>, token: Option<String>, data: PathBuf, project: String) -> Record {
-    Record { place: Arc::new(Place::Remote(Remote { url, token, data })), project }
+    Record { place: Held::new(Arc::new(Place::Remote(Remote { url, token, data }))), project }
 }
 
 impl Record {
     pub fn embedded(journal: Journal, experience: Experience, project: String) -> Self {
-        Self { place: Arc::new(Place::Embedded(journal, experience)), project }
+        Self { place: Held::new(Arc::new(Place::Embedded(journal, experience))), project }
     }
 }
 
@@ -94,7 +94,7 @@ impl Record {
 
     fn hints(&self, request: &Bound<'_, PyAny>) -> PyResult<Operation> {
         let asked = HintRequest { project: self.project.clone(), ..read(request)? };
-        let wait = crate::convert::duration(asked.wait.unwrap_or_default()).map_err(raise)?;
+        let wait = duration(asked.wait.unwrap_or_default()).map_err(raise)?;
         let place = self.place.clone();
         Ok(Operation::new(apart(async move {
             match &*place {

@@ -1,6 +1,7 @@
 //! The process's one Tokio runtime.
 
 use std::num::NonZero;
+use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -50,22 +51,44 @@ pub async fn apart<T: Send + 'static>(
     task.await.map_err(|error| Error::unavailable(error.to_string()))?
 }
 
-/// A value that needs the runtime when it is dropped, which Python may do on any thread.
-pub struct Held<T>(pub Option<T>);
+/// A value that a Python object owns, and so may drop on any thread or in the child of a fork.
+pub struct Held<T>(Option<T>);
 
 impl<T> Held<T> {
-    pub fn release(&mut self) {
-        let Some(value) = self.0.take() else { return };
-        match enter() {
-            Ok(_runtime) => drop(value),
-            // Its sockets and child processes are still those of the parent of this fork.
-            Err(_) => std::mem::forget(value),
-        }
+    pub fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+
+    pub fn into_inner(mut self) -> T {
+        self.0.take().expect(PRESENT)
+    }
+}
+
+const PRESENT: &str = "it is taken only with its holder";
+
+impl<T> Deref for Held<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect(PRESENT)
+    }
+}
+
+impl<T> DerefMut for Held<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect(PRESENT)
     }
 }
 
 impl<T> Drop for Held<T> {
     fn drop(&mut self) {
-        self.release();
+        let value = self.0.take();
+        if FORKED.load(Ordering::Relaxed) {
+            // Its locks may be held by threads that are gone, and its children are the parent's.
+            return std::mem::forget(value);
+        }
+        // Some values spawn a task as they go.
+        let _runtime = RUNTIME.get().and_then(|runtime| runtime.as_ref().ok()).map(Runtime::enter);
+        drop(value);
     }
 }

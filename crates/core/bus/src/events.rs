@@ -51,7 +51,7 @@ impl Topic {
         Self { queue_group: Some(group), ..self }
     }
 
-    /// Lets a handler work on several events at once. By default it takes them one by one, in order.
+    /// Lets a handler work on several events at once, which it begins in order. The default is one.
     #[must_use]
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency: concurrency.max(1), ..self }

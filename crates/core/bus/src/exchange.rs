@@ -1,8 +1,10 @@
 //! The life of one call: its frames are numbered, watched and delivered, and it ends exactly once.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use pillion_wire::{Envelope, Error, event_type};
 use tokio::sync::mpsc;
@@ -71,11 +73,15 @@ impl Admitted {
                 error = self._ticket.revoked() => error,
             }
         };
-        let result = tokio::select! {
-            biased;
-            result = recovering(|| handler(Call::new(exchange.clone()))) => result,
+        let result = {
+            let work = pin!(recovering(|| handler(Call::new(exchange.clone()))));
             // A busy handler uses up the task's budget, which must not hide the deadline.
-            error = coop::unconstrained(interrupted) => Err(error),
+            let interrupted = pin!(coop::unconstrained(interrupted));
+            // `select!` would put off a handler that finds the budget spent, and so reorder events.
+            match select(work, interrupted).await {
+                Either::Left((result, _)) => result,
+                Either::Right((error, _)) => Err(error),
+            }
         };
         // A handler may have made something else of the end of its nested calls.
         match self._ticket.cancellation().map_or(result, Err) {
