@@ -95,6 +95,10 @@ def test_the_command_passes_on_signals_and_bytes(lab):
     assert "pillion" in wrong.stderr
 
 
+def test_the_command_is_a_managed_agent_too(lab):
+    assert "properties" in json.loads(output(pillion(lab, "--config-schema")))
+
+
 def test_ctrl_c_cancels_a_call_and_keeps_its_record(lab):
     script = """
         import asyncio, pillion
@@ -168,6 +172,11 @@ def test_an_example(lab, name, ending):
     example = wheel.start_example(lab, name)
     assert output(example).endswith(ending)
     assert example.stderr == ""
+
+
+def test_the_first_example_of_the_manual(lab):
+    script = (wheel.ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0]
+    assert output(python(lab, script)).endswith("{'text': 'Hello, Ada'}\n{'order': 7}\n")
 
 
 def test_the_openclaw_example_on_a_scripted_gateway(lab):

@@ -42,7 +42,7 @@ impl Remote {
     fn api(&self) -> Result<Api, Error> {
         let Self { url, token, data } = self;
         let token = token.as_deref().map(|token| token.trim().into());
-        Api::find(url.as_deref(), token, data).map_err(invalid)?.ok_or_else(|| {
+        Api::find(url.as_deref(), token, data, None).map_err(invalid)?.ok_or_else(|| {
             let data = data.display();
             Error::unavailable(format!(
                 "no node runs on {data}: start `pillion serve`, or give a url"

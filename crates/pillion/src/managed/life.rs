@@ -79,11 +79,7 @@ fn catch() -> io::Result<(Stop, Signal)> {
     Ok((Stop::catch()?, signal(SignalKind::hangup())?))
 }
 
-async fn start(
-    node: NodeBuilder,
-    _: Option<()>,
-    _: &Monitor,
-) -> Result<Node, NodeError> {
+async fn start(node: NodeBuilder, _: Option<()>, _: &Monitor) -> Result<Node, NodeError> {
     node.start().await
 }
 

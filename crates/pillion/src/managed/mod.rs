@@ -19,7 +19,7 @@ const USAGE: u8 = 2;
 
 /// Whether this process was started as a managed agent, which has flags and no subcommand.
 pub fn is_meant() -> bool {
-    match std::env::args_os().nth(1) {
+    match crate::program::arguments().get(1) {
         Some(first) => {
             first.as_encoded_bytes().starts_with(b"--") && first != "--help" && first != "--version"
         }
@@ -31,7 +31,7 @@ pub fn is_meant() -> bool {
 
 /// Runs the agent, and gives the exit code.
 pub async fn main() -> u8 {
-    run(Flags::of_process()).await.unwrap_or_else(|why| {
+    run(Flags::read(crate::program::arguments())).await.unwrap_or_else(|why| {
         writeln!(std::io::stderr(), "pillion: {}", scrub(&why)).ok();
         USAGE
     })

@@ -150,8 +150,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Reads this process's arguments and variables, and exits with 2 if they are wrong.
-    pub fn of_process() -> Self {
+    /// Reads a command line and this process's variables, and exits with 2 if they are wrong.
+    pub fn read(arguments: Vec<std::ffi::OsString>) -> Self {
         let command = Self::command().mut_args(|arg| {
             let name = arg.get_env().and_then(|name| name.to_str());
             let is_empty = name.is_some_and(|name| super::variable(name).is_none());
@@ -161,7 +161,8 @@ impl Flags {
                 arg.hide_env_values(true)
             }
         });
-        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+        Self::from_arg_matches(&command.get_matches_from(arguments))
+            .unwrap_or_else(|error| error.exit())
     }
 }
 
