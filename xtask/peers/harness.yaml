@@ -8,6 +8,7 @@ packages:
   - mypy==2.5.0
   - nats-py==2.17.0
   - openagentio==0.3.0
+  - playwright==1.66.1
   - psutil==7.2.2
   - pytest==9.2.0
   - pytest-timeout==2.4.0

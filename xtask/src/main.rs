@@ -44,6 +44,12 @@ enum Task {
         #[arg(long)]
         fix: bool,
     },
+    /// Check all JavaScript with Prettier, ESLint and tsc
+    LintJs {
+        /// Apply Prettier's formatting and ESLint's fixes
+        #[arg(long)]
+        fix: bool,
+    },
     /// Install a peer, NAME for xtask/peers/NAME.yaml, and print its folder
     Install { name: String },
 }
@@ -53,6 +59,7 @@ fn main() -> ExitCode {
         Task::Interop { shared, suites, pytest } => interop(shared, &suites, &pytest),
         Task::Bench { seconds, rounds, rows } => bench(seconds, rounds, &rows),
         Task::LintPython { fix } => lint_python(fix),
+        Task::LintJs { fix } => lint_js(fix),
         Task::Install { name } => peers::install(&name).map(|at| println!("{}", at.display())),
     };
     done.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
@@ -97,6 +104,22 @@ fn lint_python(fix: bool) -> Result<()> {
     run(tool("ruff").arg("format").args((!fix).then_some("--check")))?;
     run(tool("ruff").arg("check").args(fix.then_some("--fix")))?;
     run(&mut tool("mypy"))
+}
+
+/// The folders of JavaScript. Each has a `tsconfig.json`.
+const JAVASCRIPT: &[&str] = &["crates/services/console/web"];
+
+fn lint_js(fix: bool) -> Result<()> {
+    let modules = peers::install("js-linters")?.join("node_modules");
+    let tool = |name: &str| {
+        let mut tool = Command::new(modules.join(".bin").join(name));
+        tool.current_dir(shell::root()).env("NODE_PATH", &modules);
+        tool
+    };
+    let mode = if fix { "--write" } else { "--check" };
+    run(tool("prettier").args([mode, "--log-level=warn"]).args(JAVASCRIPT))?;
+    run(tool("eslint").arg("--max-warnings=0").args(fix.then_some("--fix")).args(JAVASCRIPT))?;
+    JAVASCRIPT.iter().try_for_each(|folder| run(tool("tsc").args(["--project", folder])))
 }
 
 /// The harness's Python, told where the binaries of `profile` are and how to install peers.

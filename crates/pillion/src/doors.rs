@@ -18,6 +18,8 @@ pub fn routes(node: &Node, auth: &Auth, tls: bool) -> Routes {
     target.mount(&mut routes);
     http.mount_with_health(&mut routes, move |health| target.health(health));
     pillion_telemetry::Receiver::new(node.journal.clone(), &node.config.project).mount(&mut routes);
+    node.console.mount(&mut routes);
+    pillion_eval::routes::mount(&node.journal, &mut routes);
     node.experience.mount(&mut routes);
     node.extraction.extractor.mount(&mut routes);
     node.a2a.mount(&mut routes, tls);

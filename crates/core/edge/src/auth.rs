@@ -4,6 +4,7 @@ mod admin;
 mod caller;
 mod fixed;
 mod peer;
+mod session;
 mod stored;
 
 use std::collections::HashMap;
@@ -95,7 +96,9 @@ impl Auth {
         let mut known = |token: &[u8]| {
             offered = true;
             let hash = hash(token.trim_ascii());
-            self.0.fixed.get(&hash).cloned().or_else(|| self.0.stored.read().get(&hash).cloned())
+            (self.0.fixed.get(&hash).cloned())
+                .or_else(|| self.0.stored.read().get(&hash).cloned())
+                .or_else(|| self.0.sessions.caller(&hash))
         };
         let bearer = head.headers.get(AUTHORIZATION).and_then(|value| {
             let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
@@ -132,6 +135,7 @@ impl Auth {
             fixed,
             stored: RwLock::default(),
             certified: Mutex::default(),
+            sessions: session::Sessions::default(),
             reloading: tokio::sync::Mutex::default(),
             journal,
         }))
@@ -148,6 +152,7 @@ struct Shared {
     stored: RwLock<Callers>,
     /// The holders of certificates that are connected, by subject and whether they are operators.
     certified: Mutex<HashMap<(String, bool), Weak<Caller>>>,
+    sessions: session::Sessions,
     /// Held from reading the store to applying it, so that an old reading never undoes a new one.
     reloading: tokio::sync::Mutex<()>,
     journal: Journal,

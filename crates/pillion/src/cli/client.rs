@@ -75,6 +75,11 @@ impl Connect {
         result
     }
 
+    /// Whether there is no node to use, so that the command would start its own.
+    pub fn starts_node(&self) -> bool {
+        self.url.is_none() && Advert::find(&self.place.data).is_none()
+    }
+
     async fn reach(&self, needs: Needs) -> anyhow::Result<(Api, Option<Own>)> {
         let data = &self.place.data;
         let token = self.token.as_deref().map(|token| SecretString::from(token.trim()));
@@ -158,6 +163,10 @@ impl Api {
     fn local(url: &str, data: &Path, token: Option<SecretString>) -> anyhow::Result<Self> {
         let token = if token.is_some() { token } else { read_admin_token(data)? };
         Ok(Self { url: parse_url(url)?, token })
+    }
+
+    pub fn url(&self) -> &str {
+        self.url.as_str()
     }
 
     /// A request to the path of these segments, each of which stays one segment.

@@ -3,6 +3,7 @@
 mod bus;
 mod case;
 mod client;
+mod console;
 mod demo;
 mod durable;
 mod eval;
@@ -51,6 +52,8 @@ enum Command {
     McpWrap(mcp_wrap::McpWrap),
     /// Run a node
     Serve(serve::Serve),
+    /// Print a link that signs you in to the web console
+    Console(console::Console),
     /// List what can be called
     Targets(bus::Targets),
     /// Call a target and print its reply
@@ -92,6 +95,7 @@ impl Command {
             Self::Run(command) => command.run().await,
             Self::McpWrap(command) => command.run().await,
             Self::Serve(command) => command.run().await,
+            Self::Console(command) => command.run().await,
             Self::Targets(command) => command.run().await,
             Self::Invoke(command) => command.run().await,
             Self::Publish(command) => command.run().await,

@@ -66,6 +66,7 @@ impl Serve {
         tracing::info!(
             "listening on {url}; targets: {targets}; admin token in {data}; record in {record}"
         );
+        super::console::announce(&node);
 
         let bus = node.bus().clone();
         let signalled = tokio::select! {

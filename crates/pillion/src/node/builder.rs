@@ -172,6 +172,7 @@ impl NodeBuilder {
             experience,
             extraction: Extraction::new(extractor, self.jobs),
             knowledge: None,
+            console: pillion_console::Console::new(&config.project, &auth, &bus, &metrics),
             replay: self.replay,
             a2a: super::a2a::door(&config, &bus, &journal),
             target: super::target::door(&config, &bus, &journal),

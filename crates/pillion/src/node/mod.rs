@@ -3,6 +3,7 @@
 mod a2a;
 pub(crate) mod advert;
 mod builder;
+mod console;
 mod extraction;
 mod knowledge;
 pub(crate) mod store;
@@ -43,6 +44,7 @@ pub struct Node {
     pub(crate) bridges: Runner,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) a2a: pillion_a2a::Door,
+    pub(crate) console: pillion_console::Console,
     pub(crate) target: pillion_eval::target::Door,
     /// What operators read of a node that has a port or is managed.
     pub(crate) instance: Option<pillion_control::Instance>,

@@ -7,6 +7,7 @@ mod events;
 mod frames;
 mod metrics;
 mod record;
+mod search;
 mod tokens;
 
 use std::future;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 pub use agent::HttpAgent;
 use http::{Method, StatusCode};
-pub use metrics::Metrics;
+pub use metrics::{Metrics, Totals};
 use pillion_bus::bridge::Runner;
 use pillion_bus::{Bus, GateStatus};
 use pillion_edge::auth::Auth;

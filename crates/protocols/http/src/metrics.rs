@@ -33,6 +33,19 @@ pub struct Metrics {
     others: Arc<Series>,
 }
 
+/// The calls to one target since the node started.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Totals {
+    /// Its name, or `*` for those that are not counted apart.
+    pub target: Text,
+    /// How many have ended.
+    pub calls: u64,
+    /// How many of those failed.
+    pub failed: u64,
+    /// How long they took together.
+    pub milliseconds: f64,
+}
+
 impl Default for Metrics {
     fn default() -> Self {
         let (calls, in_flight) = Default::default();
@@ -63,6 +76,19 @@ const SECONDS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1., 2.5, 10., 3
 type Labels = Vec<(&'static str, String)>;
 
 impl Metrics {
+    /// The totals of each target that has been called.
+    pub fn totals(&self) -> Vec<Totals> {
+        let totals = |target: Text, series: &Series| Totals {
+            target,
+            calls: series.completed.get() + series.failed.get() + series.cancelled.get(),
+            failed: series.failed.get(),
+            milliseconds: series.microseconds.get() as f64 / 1000.0,
+        };
+        let targets = self.targets.read();
+        let named = targets.iter().map(|((name, _), series)| totals(name.clone(), series));
+        named.chain([totals("*".into(), &self.others)]).collect()
+    }
+
     fn series(&self, call: &CallInfo) -> Arc<Series> {
         if !call.local {
             return Arc::clone(&self.others);
@@ -105,6 +131,8 @@ struct Series {
     failed: Counter,
     cancelled: Counter,
     duration: Histogram,
+    /// The sum of `duration`, which a histogram does not give back.
+    microseconds: Counter,
     in_flight: Gauge,
 }
 
@@ -122,7 +150,8 @@ impl Series {
         });
         let duration = duration.get_or_create_owned(&labels);
         let in_flight = in_flight.get_or_create_owned(&labels);
-        Arc::new(Self { completed, failed, cancelled, duration, in_flight })
+        let microseconds = Counter::default();
+        Arc::new(Self { completed, failed, cancelled, duration, microseconds, in_flight })
     }
 }
 
@@ -139,7 +168,9 @@ impl Watch for Running {
             Outcome::Failed => series.failed.inc(),
             Outcome::Cancelled => series.cancelled.inc(),
         };
-        series.duration.observe(began.elapsed().as_secs_f64());
+        let elapsed = began.elapsed();
+        series.duration.observe(elapsed.as_secs_f64());
+        series.microseconds.inc_by(elapsed.as_micros() as u64);
         series.in_flight.dec();
     }
 }

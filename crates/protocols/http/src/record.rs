@@ -60,7 +60,15 @@ pub async fn event(door: Arc<Door>, request: Request) -> Result<impl IntoRespons
 }
 
 pub async fn runs(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
-    Ok(Json(door.journal.runs(request.query()?, &request.caller.scope()).await?))
+    #[derive(Deserialize)]
+    struct Words {
+        q: Option<String>,
+    }
+    let (query, Words { q }, scope) = (request.query()?, request.query()?, request.caller.scope());
+    Ok(Json(match q {
+        Some(words) => crate::search::runs(&door.journal, query, &words, &scope).await?,
+        None => door.journal.runs(query, &scope).await?,
+    }))
 }
 
 pub async fn run(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {

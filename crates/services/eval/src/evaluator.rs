@@ -67,6 +67,8 @@ impl Evaluator<'_> {
                 "tier": result.tier,
                 "checks": result.checks,
                 "error": result.error,
+                "duration_ms": result.duration_ms,
+                "tokens": result.tokens,
                 "learn": self.learn,
             });
             self.ledger.trial(&trial, &seen, data).await;

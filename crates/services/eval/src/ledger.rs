@@ -10,6 +10,9 @@ use tokio::task::JoinHandle;
 use crate::agent::{Observation, Trial};
 use crate::evidence::Body;
 
+/// The source of its events.
+pub(crate) const SOURCE: &str = "pillion-eval";
+
 /// Stores events in batches, off the path of the trials.
 pub struct Ledger {
     journal: Journal,
@@ -96,8 +99,7 @@ impl Ledger {
     }
 
     fn event(&self, run: &str, kind: &str, occurred_at: Timestamp, data: &Value) -> Event {
-        let source =
-            Source { id: "pillion-eval".into(), integration: "eval".into(), ..Source::default() };
+        let source = Source { id: SOURCE.into(), integration: "eval".into(), ..Source::default() };
         let context =
             Context { project: self.project.clone(), run: run.into(), ..Context::default() };
         Event { context, occurred_at, data: to_raw_value(data).ok(), ..Event::new(source, kind) }

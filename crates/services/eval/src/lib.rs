@@ -9,6 +9,7 @@ pub mod evidence;
 pub mod invocation;
 pub mod replay;
 pub mod report;
+pub mod routes;
 pub mod suite;
 pub mod target;
 
@@ -16,6 +17,7 @@ mod agent;
 mod check;
 mod connector;
 mod evaluator;
+mod history;
 mod judge;
 mod ledger;
 mod state;

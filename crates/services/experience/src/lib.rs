@@ -21,6 +21,7 @@ mod search;
 mod settings;
 mod shelf;
 mod tool;
+mod topics;
 mod view;
 
 use std::sync::Arc;
@@ -42,6 +43,7 @@ pub use neighbors::{Gap, Neighbor, Neighbors};
 use pillion_journal::Journal;
 pub use queue::{Case, CaseFacets, CasePage, CaseQuery, CaseStatus, Decision};
 pub use settings::Settings;
+pub use topics::Topic;
 
 /// The knowledge in one journal. Clones share it, and other processes may use the same store.
 ///

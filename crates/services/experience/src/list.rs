@@ -28,6 +28,8 @@ pub struct LessonQuery {
     pub scope: Option<String>,
     /// Words that must each be part of the text, the id, a topic or an entity.
     pub q: Option<String>,
+    /// One of its topics or, if it has none, one of its entities.
+    pub topic: Option<String>,
     /// From 1 to 500. Without it, all.
     pub limit: Option<usize>,
     /// The `next_cursor` of the page before.
@@ -164,7 +166,11 @@ impl LessonQuery {
         let words = self.q.as_deref().unwrap_or_default().to_lowercase();
         let at_risk = catalog.at_risk();
         let (mut states, mut scopes, mut found) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
-        for slot in slots.filter(|slot| has_words(&catalog.all()[*slot], &words)) {
+        let fits = |lesson: &Standing| {
+            has_words(lesson, &words)
+                && self.topic.as_ref().is_none_or(|topic| crate::topics::of(lesson).contains(topic))
+        };
+        for slot in slots.filter(|slot| fits(&catalog.all()[*slot])) {
             let lesson = &catalog.all()[slot];
             let (state, scope) = (lesson.belief.state(), lesson.belief.proposal.reach.kind());
             let in_scope = self.scope.as_ref().is_none_or(|wanted| wanted == scope);

@@ -29,6 +29,8 @@ impl Experience {
         group
             .route(Method::POST, "/v1/observations/hints", reader, hints)
             .route(Method::GET, "/v1/observations/knowledge", reader, list)
+            .route(Method::GET, "/v1/observations/knowledge/topics", reader, topics)
+            .route(Method::GET, "/v1/observations/knowledge/search", reader, search)
             .route(Method::GET, "/v1/observations/knowledge/resolve", reader, resolve)
             .route(Method::GET, "/v1/observations/knowledge/chain", reader, chain)
             .route(Method::GET, "/v1/observations/knowledge/diff", reader, diff)
@@ -69,6 +71,19 @@ async fn list(all: Experience, request: Request) -> Result<impl IntoResponse, Fa
     Parameters::of(&request)?.project()?;
     let query: LessonQuery = request.query()?;
     Ok(Json(all.lessons(query).await?))
+}
+
+async fn topics(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
+    Parameters::of(&request)?.project()?;
+    let query: LessonQuery = request.query()?;
+    Ok(Json(json!({"topics": all.topics(&query).await?})))
+}
+
+async fn search(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
+    let given = Parameters::of(&request)?;
+    let (project, query) = (given.project()?.into(), needed("q", given.q)?);
+    let asked = HintRequest { project, query, limit: 20, ..HintRequest::default() };
+    Ok(Json(json!({"matches": all.search(&asked).await?})))
 }
 
 async fn resolve(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
@@ -165,6 +180,7 @@ struct Parameters {
     project: Option<String>,
     knowledge_id: Option<String>,
     id: Option<String>,
+    q: Option<String>,
     model: Option<String>,
     min_score: Option<f32>,
     limit: Option<usize>,

@@ -115,3 +115,29 @@ async fn an_empty_body_is_called_empty() {
     let refusal = json!({"error": "the body is empty, and this route takes JSON"});
     assert_eq!(answer(node.post(EVENTS, WRITER)).await, (400, refusal));
 }
+
+#[tokio::test]
+async fn a_search_gives_each_matching_run_once() {
+    let node = Node::start().await;
+    let started = |number: usize| {
+        let task =
+            if number.is_multiple_of(3) { "Refund the Öl order" } else { "Track the order" };
+        let mut event = event(&number.to_string(), "run.started", json!({"prompt": task}));
+        event["context"]["run"] = format!("r{number}").into();
+        event
+    };
+    report(&node, WRITER, &Vec::from_iter((0..40).map(started))).await;
+
+    let (mut found, mut cursor) = (Vec::new(), Some(String::new()));
+    while let Some(after) = cursor {
+        let path = format!("/v1/runs?q=öl+REFUND&limit=4&cursor={after}");
+        let (_, page) = answer(node.get(&path, READER)).await;
+        let runs = page["runs"].as_array().unwrap();
+        assert!(runs.len() <= 4);
+        found.extend(runs.iter().map(|run| run["id"].clone()));
+        cursor = page["next_cursor"].as_str().filter(|next| !next.is_empty()).map(Into::into);
+    }
+    assert_eq!(found, Vec::from_iter((0..40).step_by(3).rev().map(|n| format!("r{n}"))));
+    assert_eq!(answer(node.get("/v1/runs?q=refund", LAB)).await.1["count"], 0);
+    assert_eq!(answer(node.get("/v1/runs?q=refund&limit=0", READER)).await.0, 400);
+}

@@ -139,6 +139,11 @@ fn client(request: &Request) -> Option<String> {
 /// MCP wants web pages kept out even when they hold a token.
 fn check_origin(headers: &HeaderMap) -> Result<(), Failure> {
     let Some(origin) = headers.get(ORIGIN) else { return Ok(()) };
+    // The node's own console. A browser says this only over TLS or to loopback, where no other
+    // site can have pointed its name at the node.
+    if headers.get("sec-fetch-site").is_some_and(|site| site == "same-origin") {
+        return Ok(());
+    }
     let origin = origin.to_str().ok().and_then(|origin| parse_url(origin).ok());
     match origin.as_ref().and_then(|origin| origin.host_str()) {
         Some("localhost" | "127.0.0.1" | "[::1]") => Ok(()),

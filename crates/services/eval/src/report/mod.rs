@@ -110,19 +110,30 @@ impl Report {
         elapsed: Duration,
         results: Vec<Vec<TrialResult>>,
     ) -> Self {
+        let results = suite.cases.iter().map(|case| case.id.clone()).zip(results);
+        Self::of(id, &suite.name, suite.trials, started_at, elapsed, results)
+    }
+
+    /// `results` holds each case's id and the trials that have ended, of the `planned` number.
+    pub(crate) fn of(
+        id: String,
+        suite: &str,
+        planned: u32,
+        started_at: Timestamp,
+        elapsed: Duration,
+        results: impl IntoIterator<Item = (String, Vec<TrialResult>)>,
+    ) -> Self {
         let (mut cases, mut unfinished) = (Vec::new(), Vec::new());
-        for (case, mut trials) in suite.cases.iter().zip(results) {
+        for (case, mut trials) in results {
             trials.sort_by_key(|trial| trial.number);
             // One failure decides a case, whatever its other trials would have shown.
             match trials.iter().map(|trial| trial.outcome).max() {
-                Some(outcome)
-                    if outcome == Outcome::Failed || trials.len() == suite.trials as usize =>
-                {
+                Some(outcome) if outcome == Outcome::Failed || trials.len() == planned as usize => {
                     let share = passes(&trials) as f64 / trials.len() as f64;
                     let pass_rate = Estimate::of(share, trials.len());
-                    cases.push(CaseResult { id: case.id.clone(), outcome, pass_rate, trials });
+                    cases.push(CaseResult { id: case, outcome, pass_rate, trials });
                 }
-                _ => unfinished.push(case.id.clone()),
+                _ => unfinished.push(case),
             }
         }
         let count = |outcome| cases.iter().filter(|case| case.outcome == outcome).count();
@@ -138,13 +149,13 @@ impl Report {
         Self {
             schema: SCHEMA.into(),
             id,
-            suite: suite.name.clone(),
+            suite: suite.into(),
             started_at,
             duration_ms: elapsed.as_micros() as f64 / 1000.0,
-            trials: suite.trials,
+            trials: planned,
             outcome: worst.unwrap_or(Outcome::Unavailable),
             summary,
-            pass_k: stats::pass_k(&passed, suite.trials),
+            pass_k: stats::pass_k(&passed, planned),
             cases,
             unfinished,
             baseline: None,

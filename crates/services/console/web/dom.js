@@ -1,0 +1,71 @@
+// Builds elements. A string always becomes a text node, so recorded text cannot become markup.
+
+/** @typedef {Record<string, string | number | boolean | undefined | ((event: any) => unknown)>} Attributes */
+
+/**
+ * An HTML element. A function among `attributes` is a listener, named like `onclick`.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes | string} [attributes] or only its class
+ * @param {...Child} children
+ */
+export function h(tag, attributes = {}, ...children) {
+  return furnish(document.createElement(tag), attributes, children);
+}
+
+/**
+ * An SVG element.
+ * @param {keyof SVGElementTagNameMap} tag
+ * @param {Attributes} attributes
+ * @param {...Child} children
+ */
+export function svg(tag, attributes, ...children) {
+  return furnish(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * Sets styles, which the content security policy allows no attribute to do.
+ * @param {HTMLElement} element
+ * @param {Record<string, string>} styles
+ */
+export function styled(element, styles) {
+  for (const [name, value] of Object.entries(styles)) element.style.setProperty(name, value);
+  return element;
+}
+
+/**
+ * Replaces the content of `parent`. The focus passes to the new element of the same `data-key`.
+ * @param {Element} parent
+ * @param {...Child} children
+ */
+export function fill(parent, ...children) {
+  const focused = document.activeElement;
+  const key = parent.contains(focused) && focused?.getAttribute("data-key");
+  parent.replaceChildren(fragment(children));
+  const heir = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+}
+
+/** @param {Child} child */
+function fragment(child, into = document.createDocumentFragment()) {
+  if (Array.isArray(child)) child.forEach((one) => fragment(one, into));
+  else if (child) into.append(child);
+  return into;
+}
+
+/**
+ * @template {Element} E
+ * @param {E} element
+ * @param {Attributes | string} attributes
+ * @param {Child[]} children
+ */
+function furnish(element, attributes, children) {
+  const all = typeof attributes === "string" ? { class: attributes || undefined } : attributes;
+  for (const [name, value] of Object.entries(all)) {
+    if (typeof value === "function") element.addEventListener(name.slice(2), value);
+    else if (value === true) element.setAttribute(name, "");
+    else if (value !== false && value !== undefined) element.setAttribute(name, String(value));
+  }
+  element.append(fragment(children));
+  return element;
+}
