@@ -248,7 +248,7 @@ def test_lessons_are_found_traced_and_curated(lab, page):
     region(page, "Topics").get_by_role("button", name="shop.lookup_order").click()
     expect(region(page, "Lessons").get_by_role("link")).to_have_count(1)
     region(page, "Lessons").get_by_role("link").click()
-    region(page, "Evidence").get_by_role("link", name="tool.failed").click()
+    region(page, "Evidence").get_by_role("link", name="shop.lookup_order").nth(1).click()
     expect(page.locator("details[open] > summary")).to_contain_text("failed")
 
     go(page, "Knowledge")
@@ -266,6 +266,9 @@ def test_lessons_are_found_traced_and_curated(lab, page):
     expect(region(page, "History")).to_contain_text("Superseded by admin")
 
     go(page, "Queue")
+    page.get_by_label("Kind").select_option("Contradiction")
+    expect(page).to_have_url(re.compile("family="))
+    page.reload()
     press(page.locator(".side", has_text="5 working days"), "Invalidate")
     page.get_by_label("Reason").fill("The bank is slower now")
     confirm(page, "Invalidate")
@@ -310,8 +313,7 @@ def test_the_node_is_watched_and_controlled(lab, page):
     expect(page.locator(".about")).to_contain_text("paused")
     with ThreadPoolExecutor() as pool:
         held = pool.submit(node.invoke, "echo", {"text": "held"})
-        expect(page.locator(".stats")).to_contain_text("Open runs1")
-        assert not held.done()
+        expect(page.locator(".stats")).to_contain_text("1 call held")
         press(page, "Resume")
         assert held.result() == {"text": "held"}
     press(page, "Report not ready")

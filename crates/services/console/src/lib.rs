@@ -70,6 +70,7 @@ async fn node(console: Console, _: Request) -> Result<impl IntoResponse, Failure
         "draining": status.draining,
         "lame_duck": status.lame_duck,
         "open_runs": gate.open_runs(),
+        "held_calls": gate.runs().iter().map(|run| run.held).sum::<usize>(),
         "samples": samples,
         "totals": totals,
     })))

@@ -29,7 +29,11 @@ export function plot({ title, lines, format, ends, top, marks = [] }) {
     const moves = values.map((value, at) =>
       value === null ? "" : `${values[at - 1] == null ? "M" : "L"}${x(at)} ${y(value)}h0`,
     );
-    return svg("path", { class: tone, d: moves.join("") });
+    const alone = moves.filter((move, at) => move.startsWith("M") && values[at + 1] == null);
+    return [
+      svg("path", { class: tone, d: moves.join("") }),
+      svg("path", { class: `${tone} alone`, d: alone.join("") }),
+    ];
   });
   const label = `${title}: at most ${format(highest)}`;
   const frame = { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" };

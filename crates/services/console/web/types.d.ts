@@ -58,6 +58,7 @@ interface JournalEvent {
   event_id: string;
   type: string;
   occurred_at: string;
+  source: { id: string };
   context: { project?: string; run?: string };
   data?: Record<string, any>;
 }
@@ -69,6 +70,20 @@ interface RunDetail {
   unobserved: { kind: string; step?: string; detail: string }[];
   steps: Step[];
   events: JournalEvent[];
+}
+
+/** A step in its run. Times are in milliseconds. */
+interface Row {
+  step: Step;
+  /** From 1. */
+  place: number;
+  depth: number;
+  start: number;
+  /** How long no model or tool had been at work before it. */
+  silence: number;
+  events: JournalEvent[];
+  /** The tool calls that a model asked for. */
+  asked: any[];
 }
 
 interface Lesson {
@@ -173,6 +188,7 @@ interface NodeState {
   draining: boolean;
   lame_duck: boolean;
   open_runs: number;
+  held_calls: number;
   samples: (Counts & { at: string })[];
   totals: (Counts & { target: string })[];
 }

@@ -3,7 +3,7 @@
 import { ApiError } from "./api.js";
 import { fill, h } from "./dom.js";
 import { ago, date, number, sentence } from "./format.js";
-import { reload, remember } from "./route.js";
+import { addressOf, reload, remember } from "./route.js";
 
 /** @type {Record<string, string[]>} */
 const TONES = {
@@ -34,6 +34,25 @@ export function when(at) {
  */
 export function link(href, ...children) {
   return h("a", { href, "data-key": href }, children);
+}
+
+/**
+ * A lesson's text, with what it has between backticks set as code.
+ * @param {string} text
+ */
+export function wording(text) {
+  return text.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? h("code", "name", part) : part));
+}
+
+/**
+ * @param {string} id
+ * @param {string} project
+ * @param {string} text
+ */
+export function lessonLink(id, project, text) {
+  const element = link(addressOf("lesson", id, project), wording(text));
+  element.className = "lesson";
+  return element;
 }
 
 /**

@@ -5,7 +5,8 @@ import { h } from "../dom.js";
 import { brief, count, date, duration, number, payload } from "../format.js";
 import { addressOf } from "../route.js";
 import { badge, gradually, heading, link, section, table } from "../widgets.js";
-import { callName, distinct } from "./timeline.js";
+import { callName } from "./call.js";
+import { arrange, said } from "./steps.js";
 
 /** @type {[name: string, read: (step: Step) => unknown][]} */
 const PARTS = [
@@ -44,7 +45,9 @@ export async function comparePage({ query, signal }) {
     ],
   );
 
-  const [left, right] = both.map(({ steps }) => distinct(steps));
+  const [left, right] = both.map((detail) =>
+    arrange(detail).map((row) => ({ ...row.step, result: said(row) })),
+  );
   const pairs = Array.from({ length: Math.max(left.length, right.length) }, (_, at) => {
     const steps = [left.at(at), right.at(at)];
     const part = PARTS.find(
@@ -98,10 +101,7 @@ function pairRow({ place, steps, part }) {
     const shown = name
       ? [before, changed && h("mark", {}, changed), brief(text.slice(text.length - tail), 80)]
       : brief(text);
-    return [
-      h("div", "line", callName(step), step.status !== "completed" && badge(step.status)),
-      h("code", "muted", shown),
-    ];
+    return [h("div", "line", callName(step)), h("code", "muted", shown)];
   });
   return [[`${place} `, part && h("span", "badge warn", `${part[0]} differs`)], ...cells];
 }

@@ -2,10 +2,10 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { ago, count, date, duration, number, percent } from "../format.js";
+import { count, date, duration, number, percent } from "../format.js";
 import { plot } from "../plot.js";
 import { addressOf } from "../route.js";
-import { badge, empty, gradually, heading, link, table, tone, when } from "../widgets.js";
+import { badge, empty, gradually, heading, link, table, tone } from "../widgets.js";
 
 /** @typedef {{ id: string, project: string, suite: string, at: string, outcome: string, summary: Summary, duration_ms: number }} Result */
 
@@ -69,7 +69,7 @@ function suite(results) {
     lines: [{ name: "passed", tone: "plain", values: recent.map(share) }],
     format: percent,
     top: 1,
-    ends: [ago(recent[0].at), ago(results[0].at)],
+    ends: recent.length > 1 ? ["earlier", "latest"] : ["", ""],
     marks: recent.map((one) => ({
       href: href(one),
       label: `${percent(share(one))} on ${date(one.at)}`,
@@ -80,7 +80,7 @@ function suite(results) {
     const change =
       at + 1 < results.length ? Math.round(100 * (share(one) - share(results[at + 1]))) : 0;
     return [
-      link(href(one), when(one.at)),
+      link(href(one), date(one.at)),
       badge(`${one.outcome}`),
       `${number(one.summary.passed)} of ${number(total(one.summary))}`,
       change !== 0 &&
@@ -112,7 +112,7 @@ function suite(results) {
     "div",
     "line",
     h("h2", {}, name),
-    h("span", "muted", `${results[0].project} · ${count(results.length, "evaluation")}`),
+    h("span", "muted", `project ${results[0].project} · ${count(results.length, "evaluation")}`),
   );
   return h(
     "section",

@@ -3,7 +3,6 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, number } from "../format.js";
-import { addressOf } from "../route.js";
 import {
   badge,
   button,
@@ -11,7 +10,7 @@ import {
   field,
   filtered,
   heading,
-  link,
+  lessonLink,
   section,
   select,
   table,
@@ -66,8 +65,8 @@ export async function knowledgePage(visit) {
     ),
     field("State", select("state", STATES, query.state)),
     field("Project", h("input", { name: "project", value: query.project, placeholder: usual })),
-    field("Happened by", time("as_of")),
-    field("Recorded by", time("known_at")),
+    field("As it stood at", time("as_of")),
+    field("As it was known at", time("known_at")),
     topic,
   ];
   const results = await filtered(visit, fields, async (filters, signal) => {
@@ -121,7 +120,7 @@ async function matches(project, q, signal) {
   };
   const rows = matches.map((match) => [
     [
-      link(addressOf("lesson", match.knowledge_id, project), match.proposition),
+      lessonLink(match.knowledge_id, project, match.proposition),
       h(
         "div",
         "chips",
@@ -177,7 +176,7 @@ async function listing(filters, signal) {
     }
     const rows = lessons.map((lesson) => [
       [
-        link(addressOf("lesson", lesson.id, filters.project), lesson.proposition),
+        lessonLink(lesson.id, filters.project, lesson.proposition),
         h(
           "div",
           "chips",

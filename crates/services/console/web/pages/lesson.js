@@ -4,7 +4,18 @@ import { ApiError, get, may } from "../api.js";
 import { fill, h } from "../dom.js";
 import { brief, number, payload, percent, sentence } from "../format.js";
 import { address, addressOf } from "../route.js";
-import { badge, gradually, heading, link, problem, section, stats, when } from "../widgets.js";
+import {
+  badge,
+  gradually,
+  heading,
+  lessonLink,
+  link,
+  problem,
+  section,
+  stats,
+  when,
+  wording,
+} from "../widgets.js";
 import { curation, dismissal } from "./curate.js";
 import { KNOWLEDGE, standing } from "./knowledge.js";
 
@@ -38,8 +49,9 @@ export async function lessonPage(visit) {
     h("a", { class: "chip", href: address("knowledge", { project, topic }) }, topic),
   );
   const seenBy =
-    { project: lesson.project, org_unit: `unit ${lesson.scope_id}` }[lesson.scope_kind] ??
-    "every project";
+    { project: `project ${lesson.project}`, org_unit: `unit ${lesson.scope_id}` }[
+      lesson.scope_kind
+    ] ?? "every project";
   // The embedding model may have to load first, and the page does not wait for that.
   const near = h("div", "", h("p", "card padded muted", "Looking for neighbours…"));
   neighbours(lesson, project, visit)
@@ -48,14 +60,15 @@ export async function lessonPage(visit) {
   return [
     heading(
       "Lesson",
-      [
-        standing(lesson),
-        h("span", {}, `${lesson.kind}, seen by ${seenBy}`),
-        h("code", {}, lesson.id),
-      ],
+      [standing(lesson), h("span", {}, `${lesson.kind} for ${seenBy}`), h("code", {}, lesson.id)],
       may(visit.session, "operator") && curation(lesson, project),
     ),
-    h("div", "card padded", h("p", "proposition", lesson.proposition), h("div", "chips", labels)),
+    h(
+      "div",
+      "card padded",
+      h("p", "proposition", wording(lesson.proposition)),
+      h("div", "chips", labels),
+    ),
     stats([
       ["Offered", number(lesson.hint_offers)],
       ["Used", number(lesson.reuse_count)],
@@ -65,13 +78,8 @@ export async function lessonPage(visit) {
     h(
       "div",
       "columns",
-      h(
-        "div",
-        "stack",
-        section("Evidence", await evidence(lesson, visit.signal)),
-        section("Neighbours", near),
-      ),
-      section("History", history(lesson)),
+      section("Evidence", await evidence(lesson, visit.signal)),
+      h("div", "stack", section("Neighbours", near), section("History", history(lesson))),
     ),
   ];
 }
@@ -95,12 +103,9 @@ async function evidence({ evidence = [], project }, signal) {
     const { type: kind, context, data = {}, occurred_at } = found.event;
     const href = addressOf("run", context.run ?? "", project, { event: ref });
     const gist = brief(payload(data.detail ?? data.error ?? data.arguments ?? data.output));
-    return h(
-      "li",
-      {},
-      h("div", "grows", link(href, `${kind} ${data.tool ?? ""}`), h("code", "muted under", gist)),
-      when(occurred_at),
-    );
+    const [what, verb] = data.tool ? [`${data.tool}`, kind.replace("tool.", "")] : [kind];
+    const text = h("div", "grows", link(href, what), h("code", "muted under", gist));
+    return h("li", {}, text, verb && badge(verb), when(occurred_at));
   });
   const rest =
     evidence.length > MOST &&
@@ -135,9 +140,7 @@ async function neighbours(lesson, project, { session, signal }) {
   const items = [...Map.groupBy(others, (other) => other.id)].map(
     async ([id, [{ how, linked }]]) => {
       const other = await getLesson(id, project, signal).catch(absent);
-      const text = other
-        ? link(addressOf("lesson", id, project), other.proposition)
-        : h("code", {}, id);
+      const text = other ? lessonLink(id, project, other.proposition) : h("code", {}, id);
       const dismiss = other && linked && may(session, "operator") && dismissal(lesson, id, project);
       return h(
         "li",

@@ -2,7 +2,7 @@
 
 import { control, get, may } from "../api.js";
 import { fill, h } from "../dom.js";
-import { brief, duration, number } from "../format.js";
+import { brief, count, duration, number } from "../format.js";
 import { plot } from "../plot.js";
 import { badge, button, dialog, empty, heading, live, section, stats, table } from "../widgets.js";
 
@@ -90,10 +90,10 @@ function verbs(node, refresh) {
 }
 
 /** @param {NodeState} node */
-function figures({ samples, open_runs }) {
+function figures({ samples, open_runs, held_calls }) {
   const { calls, failed, milliseconds } = samples[samples.length - 1];
   return stats([
-    ["Open runs", number(open_runs)],
+    ["Open runs", number(open_runs), held_calls > 0 && `${count(held_calls, "call")} held`],
     ["Calls", number(calls), "since the start"],
     ["Failed calls", number(failed)],
     ["Mean time", duration(calls ? milliseconds / calls : null)],

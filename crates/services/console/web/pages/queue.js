@@ -3,7 +3,7 @@
 import { get, post } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count } from "../format.js";
-import { addressOf, reload } from "../route.js";
+import { reload } from "../route.js";
 import {
   badge,
   button,
@@ -12,7 +12,7 @@ import {
   field,
   filtered,
   heading,
-  link,
+  lessonLink,
   select,
   when,
 } from "../widgets.js";
@@ -99,7 +99,7 @@ async function card(matter, signal) {
         "div",
         "side stack",
         h("div", "line", standing(lesson), h("code", "muted", lesson.id)),
-        h("p", "grows", link(addressOf("lesson", lesson.id, project), lesson.proposition)),
+        h("p", "grows", lessonLink(lesson.id, project, lesson.proposition)),
         status !== "decided" && h("div", "actions small", curation(lesson, project)),
       ),
   );
@@ -115,7 +115,8 @@ async function card(matter, signal) {
   const facts = h(
     "span",
     "muted",
-    `${project} · raised ${count(occurrences, "time")} · `,
+    `project ${project} · `,
+    occurrences > 1 && `raised ${count(occurrences, "time")} · `,
     when(matter.last_seen),
   );
   const end =

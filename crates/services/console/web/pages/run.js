@@ -4,7 +4,18 @@ import { control, getRun, may } from "../api.js";
 import { fill, h } from "../dom.js";
 import { count, date, duration, number, sentence } from "../format.js";
 import { addressOf, reload } from "../route.js";
-import { badge, block, button, dialog, heading, link, live, section, stats } from "../widgets.js";
+import {
+  badge,
+  block,
+  button,
+  dialog,
+  heading,
+  lessonLink,
+  link,
+  live,
+  section,
+  stats,
+} from "../widgets.js";
 import { offerCase } from "./case.js";
 import { timeline } from "./timeline.js";
 
@@ -65,7 +76,7 @@ function summary({ run, task, answer, events }, session) {
   const about = [
     badge(run.status),
     h("span", {}, date(run.started_at)),
-    h("span", {}, run.project),
+    run.project && h("span", {}, `project ${run.project}`),
     h("code", {}, run.id),
   ];
   return [
@@ -108,8 +119,8 @@ function consequences({ run, events }) {
       ];
     }
     const label = LESSON_EVENTS.get(type);
-    const href = label && addressOf("lesson", data.knowledge_id, run.project);
-    return href ? [[label, link(href, `${data.proposition ?? data.knowledge_id}`)]] : [];
+    const text = `${data.proposition ?? data.knowledge_id}`;
+    return label ? [[label, lessonLink(data.knowledge_id, run.project, text)]] : [];
   });
   const list = items
     .slice(0, 100)

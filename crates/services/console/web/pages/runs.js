@@ -114,7 +114,7 @@ async function listing(filters, signal, tick) {
       trail.length > 1 && button("Newer", () => (trail.pop(), load())),
       next && !searching && button("Older", () => (trail.push(next), load())),
     );
-    const nothing = runs.length === 0 && !searching;
+    const nothing = runs.length === 0 && next === "";
     fill(
       box,
       nothing ? noRuns(filters) : runs.length > 0 && rows(runs, tick),
@@ -191,6 +191,7 @@ function rows(runs, tick) {
         "div",
         "line",
         link(addressOf("run", run.id, run.project), run.title || run.id),
+        run.id.startsWith("run-eval-") && h("span", "chip", "evaluation"),
         severalProjects && run.project && h("span", "chip", run.project),
         run.errors > 0 &&
           run.status !== "failed" &&
