@@ -75,11 +75,6 @@ impl Connect {
         result
     }
 
-    /// Whether there is no node to use, so that the command would start its own.
-    pub fn starts_node(&self) -> bool {
-        self.url.is_none() && Advert::find(&self.place.data).is_none()
-    }
-
     async fn reach(&self, needs: Needs) -> anyhow::Result<(Api, Option<Own>)> {
         let data = &self.place.data;
         let token = self.token.as_deref().map(|token| SecretString::from(token.trim()));
@@ -99,7 +94,7 @@ impl Connect {
         let scratch = empty.then(TempDir::new).transpose()?;
         let data = scratch.as_ref().map_or(&**data, TempDir::path);
         let (node, api) = start(config, data, needs).await?;
-        let api = Api { token: token.or(api.token), ..api };
+        let api = Api { token: token.or(api.token), is_own: true, ..api };
         Ok((api, Some(Own { node, _scratch: scratch })))
     }
 }
@@ -135,6 +130,8 @@ fn same_port(url: &Url, live: &Advert) -> bool {
 pub struct Api {
     url: Url,
     token: Option<SecretString>,
+    /// Whether the node was started for this command, and ends with it.
+    pub is_own: bool,
 }
 
 impl Api {
@@ -157,12 +154,12 @@ impl Api {
         // The admin token goes only to the node that it belongs to.
         let ours = live.is_some_and(|live| same_port(&url, &live));
         let token = if token.is_none() && ours { read_admin_token(data)? } else { token };
-        Ok(Some(Self { url, token }))
+        Ok(Some(Self { url, token, is_own: false }))
     }
 
     fn local(url: &str, data: &Path, token: Option<SecretString>) -> anyhow::Result<Self> {
         let token = if token.is_some() { token } else { read_admin_token(data)? };
-        Ok(Self { url: parse_url(url)?, token })
+        Ok(Self { url: parse_url(url)?, token, is_own: false })
     }
 
     pub fn url(&self) -> &str {

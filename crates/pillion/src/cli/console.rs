@@ -2,12 +2,11 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::ensure;
 use clap::Args;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::client::{Connect, Needs, fetch};
+use super::client::{Api, Connect, Needs, fetch};
 use super::output;
 use crate::Node;
 
@@ -23,14 +22,8 @@ impl Console {
         struct Invitation {
             code: String,
         }
-        let Self { connect } = &self;
-        let (own_node, json) = (connect.starts_node(), connect.json);
-        ensure!(
-            !own_node || connect.place.data.exists(),
-            "nothing has been recorded in {}; try `pillion demo`, or give --data or --url",
-            connect.place.data.display()
-        );
-        let work = move |api: super::client::Api| async move {
+        let json = self.connect.json;
+        let work = move |api: Api| async move {
             let Invitation { code } = fetch(api.post(&["v1", "console", "codes"])?).await?;
             let link = pillion_console::link(api.url(), &code);
             if json {
@@ -38,13 +31,13 @@ impl Console {
             } else {
                 output::line(link)?
             }
-            if own_node {
+            if api.is_own {
                 eprintln!("No node is running, so this command serves the record until Ctrl-C.");
                 std::future::pending::<()>().await;
             }
             Ok(())
         };
-        connect.with(Needs::Store, work).await
+        self.connect.with(Needs::Store, work).await
     }
 }
 
