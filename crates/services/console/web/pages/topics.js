@@ -14,6 +14,12 @@ const LIVE = ["confirmed", "proposed", "challenged"];
  * @param {(topic: string) => void} choose
  */
 export function topicMap(topics, chosen, choose) {
+  const shown = topics.slice(0, MOST);
+  // No tile is too small for its name.
+  const least = shown.reduce((sum, topic) => sum + topic.count, 0) / 25;
+  const weight = (/** @type {Topic[]} */ group) =>
+    group.reduce((sum, topic) => sum + Math.max(least, topic.count), 0);
+
   /** @param {Topic} topic */
   const tile = ({ name, count: lessons, states }) => {
     const present = LIVE.filter((state) => states[state]);
@@ -56,7 +62,6 @@ export function topicMap(topics, chosen, choose) {
     return h("div", shape >= 1 ? "split" : "split down", halves);
   };
 
-  const shown = topics.slice(0, MOST);
   const rest =
     topics.length > MOST &&
     h("span", "muted", `The ${MOST} largest of ${count(topics.length, "topic")}`);
@@ -70,9 +75,4 @@ export function topicMap(topics, chosen, choose) {
     h("div", "title", h("h2", {}, "Topics"), rest, keys),
     map,
   );
-}
-
-/** @param {Topic[]} topics */
-function weight(topics) {
-  return topics.reduce((sum, topic) => sum + topic.count, 0);
 }
