@@ -1,5 +1,6 @@
 """HTTP load from wrk, with every reply checked."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from bench.row import CALLERS, Measure
@@ -8,7 +9,7 @@ from harness.peers import peer
 
 
 def wrk(
-    lab: Lab, url: str, token: str, *, expect: str, body: str = "", callers: int = CALLERS
+    lab: Lab, url: str, token: str, *, expect: str, body: str = "", callers: int = CALLERS, headers: Sequence[str] = ()
 ) -> Measure:
     """Measures replies per second. A body makes it a POST; each reply must contain `expect`."""
     root = peer("wrk")
@@ -17,6 +18,7 @@ def wrk(
 
     def measure(seconds: int) -> float:
         options = ["-t1", f"-c{callers}", f"-d{seconds}s", f"--timeout={PATIENCE:g}s", "-s", script]
+        options += [f"--header={header}" for header in headers]
         command = [root / "usr/bin/wrk", *options, url, "--", token, expect, body]
         return float(lab.run(*map(str, command), env=env).splitlines()[-1])
 

@@ -53,6 +53,11 @@ impl Request {
         decoded.map_err(|_| Failure::bad_request("the path is not UTF-8"))
     }
 
+    /// Whether its connection was made with a client certificate.
+    pub fn is_certified(&self) -> bool {
+        self.connection.certified.get().is_some()
+    }
+
     /// The query string. An empty parameter counts as absent, and `token` is left out.
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         let given = |pair: &&str| {

@@ -9,7 +9,7 @@ use http::request::Parts;
 use pillion_bus::{Kind, Target};
 use pillion_edge::Failure;
 use pillion_edge::client::parse_url;
-use pillion_edge::server::{IntoResponse, Json, Response};
+use pillion_edge::server::{IntoResponse, Json, Request, Response};
 use pillion_journal::secrets::scrub;
 use pillion_wire::Name;
 use serde::{Deserialize, Deserializer, de};
@@ -24,7 +24,8 @@ pub const PATH: &str = "/.well-known/agent-card.json";
 const VARIES: &str = "A2A-Version, Forwarded, X-Forwarded-Host, X-Forwarded-Port, X-Forwarded-Prefix, X-Forwarded-Proto";
 
 impl Door {
-    pub(super) fn card(&self, head: &Parts, tls: bool) -> Result<Response, Failure> {
+    pub(super) fn card(&self, request: &Request, tls: bool) -> Result<Response, Failure> {
+        let (head, old) = (&request.head, !self.0.settings.without_0_3);
         let (agent, _) = self.0.served.as_ref().ok_or_else(|| Failure::not_found(NO_AGENT))?;
         let url = self.0.settings.url.clone().map_or_else(|| own_url(head, tls), Ok)?;
         let skills = self.skills(agent);
@@ -40,26 +41,35 @@ impl Door {
         let mut modes = vec!["text/plain", "application/json"];
         let output = modes.clone();
         modes.extend(self.0.settings.files.iter().map(String::as_str));
+        let versions = ["1.0"].into_iter().chain(old.then_some("0.3"));
+        let (key, scheme) = match request.is_certified() {
+            true => ("certificate", json!({"mtlsSecurityScheme": {}})),
+            false => ("bearer", json!({"httpAuthSecurityScheme": {"scheme": "Bearer"}})),
+        };
         let mut card = json!({
             "name": agent,
             "description": skills[0]["description"],
             "version": env!("CARGO_PKG_VERSION"),
-            "supportedInterfaces": [interface("1.0"), interface("0.3")],
+            "supportedInterfaces": versions.map(interface).collect::<Vec<_>>(),
             "capabilities": {"streaming": true, "pushNotifications": false},
-            "securitySchemes": {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
-            "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
+            "securitySchemes": {key: scheme},
+            "securityRequirements": [{"schemes": {key: {"list": []}}}],
             "defaultInputModes": modes,
             "defaultOutputModes": output,
             "skills": skills,
         });
         // A client that names no version may be of either generation, and skips what it does not know.
-        if header(head, "a2a-version").and_then(Dialect::of_version) != Some(Dialect::Official) {
+        let asked = header(head, "a2a-version").and_then(Dialect::of_version);
+        if old && asked != Some(Dialect::Official) {
             card["url"] = url.into();
             card["protocolVersion"] = "0.3.0".into();
             card["preferredTransport"] = "JSONRPC".into();
-            card["security"] = json!([{"bearer": []}]);
-            let scheme = &mut card["securitySchemes"]["bearer"];
-            (scheme["type"], scheme["scheme"]) = ("http".into(), "Bearer".into());
+            card["security"] = json!([{key: []}]);
+            let scheme = &mut card["securitySchemes"][key];
+            match request.is_certified() {
+                true => scheme["type"] = "mutualTLS".into(),
+                false => (scheme["type"], scheme["scheme"]) = ("http".into(), "Bearer".into()),
+            }
         }
         let tag = format!("\"{:016x}\"", hash(&card));
         let known = head.headers.get(IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());

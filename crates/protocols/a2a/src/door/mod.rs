@@ -55,6 +55,8 @@ pub struct Settings {
     pub skills: Option<Vec<Pattern>>,
     /// The media types of the files that the agent reads from `parts`, such as `image/*`.
     pub files: Vec<String>,
+    /// Turns A2A 0.3 off, and takes its fields out of the card.
+    pub without_0_3: bool,
 }
 
 impl Door {
@@ -80,7 +82,7 @@ impl Door {
             http::Method::GET,
             card::PATH,
             Access::Open,
-            move |door: Self, request| async move { door.card(&request.head, tls) },
+            move |door: Self, request| async move { door.card(&request, tls) },
         );
     }
 
@@ -105,6 +107,9 @@ impl Door {
             Err(fault) => return whole(StatusCode::OK, &call.id, &Err(named(fault))),
         };
         let answer = async {
+            if dialect == Dialect::Old && self.0.settings.without_0_3 {
+                return Err(Fault::new(faults::VERSION, "A2A 0.3 is not served: ask for 1.0"));
+            }
             let (_, tasks) = self.0.served.as_ref().ok_or_else(|| faults::internal(NO_AGENT))?;
             let settings = &self.0.settings;
             methods::Exchange { tasks, settings, dialect, call: &call, http }.answer(method).await

@@ -31,6 +31,9 @@ use crate::types::{Message, Role};
 /// How long the start waits for a card, of which it needs only the description.
 const CARD_WAIT: Duration = Duration::from_secs(2);
 
+/// How many polls in a row may break before a task is given up.
+const POLL_RETRIES: u32 = 5;
+
 /// How many remote tasks that wait for input are remembered.
 const MAX_WAITING: usize = 10_000;
 
@@ -111,7 +114,7 @@ struct Peer {
     dialect: Option<Dialect>,
     /// The way that last worked.
     way: Mutex<Option<Way>>,
-    /// The remote tasks that wait for input, by our own task or else by session.
+    /// The remote tasks that wait for input, by our own task, or else by session or run.
     waiting: Mutex<HashMap<Text, Waiting>>,
 }
 
@@ -122,9 +125,8 @@ struct Waiting {
 }
 
 /// A remote task. Dropped before it is at rest, it is cancelled.
-struct Remote {
-    peer: Arc<Peer>,
-    way: Way,
+struct Remote<'a> {
+    peer: &'a Arc<Peer>,
     progress: Progress,
 }
 
@@ -132,26 +134,26 @@ impl Peer {
     async fn answer(self: Arc<Self>, call: &Call) -> Result<Payload, Error> {
         let request = call.request();
         let thread = request.metadata.text(TASK_KEY).map(Text::from).or(request.session_id.clone());
+        let thread = thread.unwrap_or_else(|| call.info().run.text().clone());
         let mut message = message(call)?;
-        if let Some(waiting) = thread.as_ref().and_then(|by| self.waiting.lock().remove(by)) {
+        if let Some(waiting) = self.waiting.lock().remove(&thread) {
             (message.task_id, message.context_id) = (Some(waiting.task), waiting.context);
         }
+        let mut remote = Remote { peer: &self, progress: Progress::new(message.task_id.clone()) };
+        let progress = &mut remote.progress;
         let (way, mut results) = match self.send(call, &message).await {
             Ok(begun) => begun,
             Err(error) => {
                 // Unless the peer has refused the follow-up, its task still waits for one.
-                if !client::is_refusal(&error) {
-                    self.remember(thread, message.task_id, message.context_id);
-                }
+                let waiting = progress.task.take().filter(|_| !client::is_refusal(&error));
+                self.remember(thread, waiting, message.context_id);
                 return Err(error);
             }
         };
-        let progress = Progress::new(message.task_id.is_some());
-        let mut remote = Remote { peer: self.clone(), way, progress };
-        let Remote { way, progress, .. } = &mut remote;
         while !progress.is_at_rest() {
             match results.next().await {
-                Some(Ok(result)) => progress.handle(&result, call).await?,
+                Some(Ok(result)) if way.streams => progress.handle(&result, call).await?,
+                Some(Ok(result)) => progress.handle_whole(&result, call).await?,
                 Some(Err(error)) if progress.task.is_none() || !error.retryable => {
                     return Err(error);
                 }
@@ -159,22 +161,34 @@ impl Peer {
                 Some(Err(_)) | None => break,
             }
         }
-        let mut pause = Duration::from_millis(20);
+        self.poll(&way, progress, call).await?;
+        if progress.state.is_waiting() {
+            self.remember(thread, progress.task.clone(), progress.context.clone());
+        }
+        progress.finish(call).await
+    }
+
+    /// Asks for the task until it is at rest.
+    async fn poll(&self, way: &Way, progress: &mut Progress, call: &Call) -> Result<(), Error> {
+        let (mut pause, mut failures) = (Duration::from_millis(20), 0);
         while !progress.is_at_rest() {
             let unnamed = || Error::transport("the peer's reply ended before it named a task");
             let params =
                 json!({"id": progress.task.as_ref().ok_or_else(unnamed)?, "historyLength": 0});
             sleep(pause).await;
             pause = (2 * pause).min(Duration::from_secs(1));
-            let mut results = self.client.call(way, Method::Get, &params, Some(call)).await?;
-            if let Some(result) = results.next().await {
-                progress.handle_poll(&result?, call).await?;
+            match self.client.call(way, Method::Get, &params, Some(call)).await {
+                Ok(mut results) => {
+                    failures = 0;
+                    if let Some(result) = results.next().await {
+                        progress.handle_whole(&result?, call).await?;
+                    }
+                }
+                Err(error) if error.retryable && failures < POLL_RETRIES => failures += 1,
+                Err(error) => return Err(error),
             }
         }
-        if progress.state.is_waiting() {
-            self.remember(thread, progress.task.clone(), progress.context.clone());
-        }
-        progress.finish(call).await
+        Ok(())
     }
 
     /// Another way is tried only when the peer has said that it does not serve this one, so a
@@ -206,7 +220,7 @@ impl Peer {
         // Only a task whose id is known can be cancelled. But the contract's gateway answers every
         // poll with its copy of the first reply, so there that reply must be the last.
         params["configuration"] = match way.dialect {
-            Dialect::Official => json!({"returnImmediately": !way.streams}),
+            Dialect::Official => json!({"returnImmediately": !way.streams && message.task_id.is_none()}),
             Dialect::Contract => json!({"returnImmediately": false}),
             Dialect::Old => json!({"blocking": true}),
         };
@@ -214,8 +228,8 @@ impl Peer {
         self.client.call(way, method, &params, Some(call)).await
     }
 
-    fn remember(&self, thread: Option<Text>, task: Option<Text>, context: Option<Text>) {
-        let (Some(thread), Some(task)) = (thread, task) else { return };
+    fn remember(&self, thread: Text, task: Option<Text>, context: Option<Text>) {
+        let Some(task) = task else { return };
         let mut waiting = self.waiting.lock();
         if waiting.len() >= MAX_WAITING
             && let Some((oldest, _)) = waiting.iter().min_by_key(|(_, task)| task.since)
@@ -244,13 +258,14 @@ fn message(call: &Call) -> Result<Message, Error> {
     })
 }
 
-impl Drop for Remote {
+impl Drop for Remote<'_> {
     fn drop(&mut self) {
         if !self.progress.is_at_rest()
             && let Some(task) = self.progress.task.take()
+            && let Some(way) = self.peer.way.lock().clone()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let (peer, way) = (self.peer.clone(), self.way.clone());
+            let peer = self.peer.clone();
             runtime.spawn(async move {
                 let params = json!({"id": task});
                 let cancelled = peer.client.call(&way, Method::Cancel, &params, None);

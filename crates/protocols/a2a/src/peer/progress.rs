@@ -17,7 +17,7 @@ pub struct Progress {
     pub task: Option<Text>,
     pub context: Option<Text>,
     pub state: State,
-    /// Whether a task that shows as waiting may not have taken our follow-up yet.
+    /// Whether a stream may open with the task as it was before our follow-up.
     stale: bool,
     /// What the latest status, or a lone message, says.
     said: Vec<Part>,
@@ -46,16 +46,17 @@ struct Heard {
 }
 
 impl Progress {
-    pub fn new(follow_up: bool) -> Self {
-        Self { stale: follow_up, in_step: true, ..Self::default() }
+    /// The progress of a new task, or of the follow-up to `task`.
+    pub fn new(task: Option<Text>) -> Self {
+        Self { stale: task.is_some(), task, in_step: true, ..Self::default() }
     }
 
     pub fn is_at_rest(&self) -> bool {
         self.state.is_at_rest()
     }
 
-    /// Takes a result of `GetTask`, which is the whole task as it stands now.
-    pub async fn handle_poll(&mut self, result: &Payload, call: &Call) -> Result<(), Error> {
+    /// Takes a result that is no frame of a stream, and so is the whole task as it stands now.
+    pub async fn handle_whole(&mut self, result: &Payload, call: &Call) -> Result<(), Error> {
         (self.stale, self.bytes) = (false, 0);
         self.handle(result, call).await
     }

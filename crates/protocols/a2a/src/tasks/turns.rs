@@ -19,6 +19,7 @@ use crate::types::{Message, Role, text_of};
 
 /// Each turn hands the agent all before it, so a task cannot go on for ever.
 const MAX_TURNS: usize = 100;
+const HISTORY_LIMIT: usize = 4 << 20;
 
 /// A message that has been checked.
 pub struct Sent {
@@ -147,19 +148,25 @@ fn check_follow_up(task: &Task, message: &Message) -> Result<(), Fault> {
     if message.context_id.as_ref().is_some_and(|context| *context != task.context) {
         return Err(invalid(format!("the task belongs to the context {}", task.context)));
     }
+    let history: usize = earlier(task).map(|said| text_of(said.parts.iter()).len()).sum();
     let why = match task.state() {
         state if state.is_over() => "the task is over: leave out `taskId` to start another".into(),
         state if !state.is_waiting() => "the task is working, and has asked for no input".into(),
         _ if task.turns >= MAX_TURNS => format!("a task takes at most {MAX_TURNS} messages"),
+        _ if history > HISTORY_LIMIT => format!("the task's history is over {HISTORY_LIMIT} bytes"),
         _ => return Ok(()),
     };
     Err(Fault::new(UNSUPPORTED, why))
 }
 
+fn earlier(task: &Task) -> impl Iterator<Item = &Message> {
+    task.history.iter().chain(task.status.message.as_deref())
+}
+
 /// The call for the next turn of `task`, and the message back.
 fn request(task: &Task, run: &RunId, sent: Sent) -> (Request, Message) {
     let Sent { mut message, text, mut request } = sent;
-    let earlier = task.history.iter().chain(task.status.message.as_deref()).map(|said| {
+    let earlier = earlier(task).map(|said| {
         let role = if said.role == Some(Role::Agent) { "agent" } else { "user" };
         json!({"role": role, "text": text_of(said.parts.iter())})
     });

@@ -45,14 +45,17 @@ impl Node {
     }
 
     async fn on(journal: &Journal, record: bool) -> Self {
+        Self::with(journal, record, json!({"files": ["image/*"]})).await
+    }
+
+    async fn with(journal: &Journal, record: bool, settings: Value) -> Self {
         let bus = Bus::builder();
         let bus = if record { bus.recorder(journal.recorder("shop")) } else { bus }.memory();
         let go = Arc::new(Semaphore::new(0));
         let permits = go.clone();
         let target = Target::agent("desk").unwrap().description("Helps.");
         let served = bus.serve(target, move |call| desk(call, permits.clone())).await.unwrap();
-        let mut settings = Settings::default();
-        settings.files.push("image/*".into());
+        let settings: Settings = serde_json::from_value(settings).unwrap();
         let record = record.then(|| (journal.clone(), "shop".into()));
         let door = Door::new(bus.clone(), Name::new("desk").ok(), record, settings);
         let mut routes = Routes::default();

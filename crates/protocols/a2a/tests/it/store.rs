@@ -157,3 +157,26 @@ async fn caller_gets_a_secret_that_the_record_does_not() {
     assert_eq!(answer(&one.wren().on("GetTask", &task).await.unwrap())["text"], text);
     assert!(!two.wren().on("GetTask", &task).await.unwrap().to_string().contains("a1B2a1B2"));
 }
+
+#[tokio::test]
+async fn list_goes_on_past_the_stretch_that_one_request_reads() {
+    let node = Node::start().await;
+    let old = node.wren().send("old").await;
+    for _ in 0..5100 {
+        node.bus.invoke("desk", json!({"text": "no task"})).await.unwrap();
+    }
+    let new = node.wren().send("new").await;
+    let found = pages(Client(&node, OPERATOR, "1.0"), json!({})).await;
+    assert_eq!(found, [[new["id"].clone()], [old["id"].clone()]]);
+}
+
+#[tokio::test]
+async fn memory_forgets_old_tasks_but_not_for_them_a_waiting_one() {
+    let node = Node::on(&Journal::in_memory().await.unwrap(), false).await;
+    let (waiting, old) = (node.wren().send("ask").await, node.wren().send("old").await);
+    for _ in 0..5 {
+        node.wren().send(&"x".repeat(4 << 20)).await;
+    }
+    assert_eq!(node.wren().on("GetTask", &old).await, Err(-32001));
+    assert_eq!(state(&node.wren().follow_up(&waiting, "this").await.unwrap()), "COMPLETED");
+}
