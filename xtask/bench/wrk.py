@@ -9,7 +9,14 @@ from harness.peers import peer
 
 
 def wrk(
-    lab: Lab, url: str, token: str, *, expect: str, body: str = "", callers: int = CALLERS, headers: Sequence[str] = ()
+    lab: Lab,
+    url: str,
+    token: str,
+    *,
+    expect: str,
+    body: str = "",
+    callers: int = CALLERS,
+    headers: Sequence[str] = (),
 ) -> Measure:
     """Measures replies per second. A body makes it a POST; each reply must contain `expect`."""
     root = peer("wrk")

@@ -1,3 +1,3 @@
 registry: pypi
 as_of: "2027-01-02"
-packages: ["a2a-sdk[http-server]==0.3.26", uvicorn==0.59.0]
+packages: ["a2a-sdk[http-server]==0.3.26", uvicorn]

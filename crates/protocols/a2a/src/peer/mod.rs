@@ -220,7 +220,9 @@ impl Peer {
         // Only a task whose id is known can be cancelled. But the contract's gateway answers every
         // poll with its copy of the first reply, so there that reply must be the last.
         params["configuration"] = match way.dialect {
-            Dialect::Official => json!({"returnImmediately": !way.streams && message.task_id.is_none()}),
+            Dialect::Official => {
+                json!({"returnImmediately": !way.streams && message.task_id.is_none()})
+            }
             Dialect::Contract => json!({"returnImmediately": false}),
             Dialect::Old => json!({"blocking": true}),
         };

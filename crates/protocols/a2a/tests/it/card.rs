@@ -42,8 +42,7 @@ async fn settings_narrow_the_card_and_what_is_served() {
     let node = Node::with(&Journal::in_memory().await.unwrap(), true, settings).await;
     let _tool = node.bus.serve(Target::tool("db.drop").unwrap(), |_| async { Ok(()) }).await;
     let card = card(node.http(Method::GET, CARD)).await;
-    let only =
-        json!({"url": "https://a.example/x", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
+    let only = json!({"url": "https://a.example/x", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"});
     assert_eq!((&card["supportedInterfaces"], card.get("url")), (&json!([only]), None));
     assert_eq!(card["skills"].as_array().unwrap().len(), 1);
     assert_eq!(Client(&node, WREN, "").call("message/send", say("hello")).await, Err(-32009));
