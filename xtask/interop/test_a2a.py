@@ -131,6 +131,16 @@ def test_tasks_outlast_a_crash(lab):
     assert "has stopped" in json.dumps(rpc(node, "GetTask", id=held["id"])["status"])
 
 
+def test_nodes_on_one_postgres_share_their_tasks(lab, postgres):
+    _, url = sdk_server(lab)
+    one, two = (Node(lab, in_front_of(url), "--store", postgres.url) for _ in range(2))
+    done, asked = send(one, "hello"), send(one, "ask")
+    assert rpc(two, "GetTask", id=done["id"])["artifacts"] == done["artifacts"]
+    assert [task["id"] for task in rpc(two, "ListTasks")["tasks"]] == [asked["id"], done["id"]]
+    rpc(two, "CancelTask", id=asked["id"])
+    assert rpc(one, "GetTask", id=asked["id"])["status"]["state"] == "TASK_STATE_CANCELED"
+
+
 def test_contract_dialect_fits_its_schema(lab, shared):
     definitions = json.loads((shared / "contracts/acc/schemas/a2a.methods.json").read_text())
 
