@@ -11,7 +11,7 @@ import trustme
 
 from harness.lab import free_port, wait_for
 from harness.node import ECHO, Node
-from harness.peers import PROGRAMS, peer
+from harness.peers import PROGRAMS, peer, start_nats
 
 SEEN = {
     "echo": ["COMPLETED", "hello"],
@@ -132,13 +132,23 @@ def test_tasks_outlast_a_crash(lab):
 
 
 def test_nodes_on_one_postgres_share_their_tasks(lab, postgres):
-    _, url = sdk_server(lab)
-    one, two = (Node(lab, in_front_of(url), "--store", postgres.url) for _ in range(2))
+    server, url = sdk_server(lab)
+    shared = ("--store", postgres.url, "--nats", start_nats(lab))
+    one, two = (Node(lab, in_front_of(url), *shared) for _ in range(2))
     done, asked = send(one, "hello"), send(one, "ask")
     assert rpc(two, "GetTask", id=done["id"])["artifacts"] == done["artifacts"]
     assert [task["id"] for task in rpc(two, "ListTasks")["tasks"]] == [asked["id"], done["id"]]
     rpc(two, "CancelTask", id=asked["id"])
     assert rpc(one, "GetTask", id=asked["id"])["status"]["state"] == "TASK_STATE_CANCELED"
+
+    params = {"message": {"messageId": "m", "role": "user", "parts": [{"text": "hold"}]}}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": params}
+    with one.http.stream("POST", "/a2a", json=body) as reply:
+        frames = (json.loads(line[5:])["result"] for line in reply.iter_lines() if line)
+        held, _ = next(frames), next(frames)
+        assert rpc(two, "tasks/cancel", id=held["id"])["status"]["state"] == "canceled"
+        assert next(frames)["status"]["state"] == "canceled"
+    server.wait_for_output("cancelled")
 
 
 def test_contract_dialect_fits_its_schema(lab, shared):
