@@ -10,6 +10,7 @@ mod stored;
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+pub(crate) use admin::publish;
 pub use admin::{admin_token, read_admin_token};
 pub use caller::{Caller, Projects, Role};
 pub use fixed::StaticTokens;
@@ -74,7 +75,10 @@ impl Auth {
             Access::Node(role) | Access::AnyProject(role) => role,
         };
         let caller = match (certified, &self.0.everyone) {
-            (Some(holder), _) => self.identify(head, dialect).unwrap_or_else(|_| holder.clone()),
+            (Some(holder), _) => match self.identify(head, dialect) {
+                Ok(caller) => caller,
+                Err(_) => check_site(head).map(|()| Arc::clone(holder))?,
+            },
             (None, Some(everyone)) => check_local(head).map(|()| Arc::clone(everyone))?,
             (None, None) => self.identify(head, dialect)?,
         };
@@ -174,6 +178,18 @@ pub fn mint() -> SecretString {
 
 fn fits_header(token: &str) -> bool {
     !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// A browser shows its client certificate for any page that asks it to.
+fn check_site(head: &Parts) -> Result<(), Failure> {
+    let Some(origin) = head.headers.get(ORIGIN) else { return Ok(()) };
+    let origin = origin.to_str().ok().and_then(|origin| origin.split_once("://")?.1.parse().ok());
+    let host = head.headers.get(HOST);
+    let own = |from: &Authority| host.is_some_and(|host| host == from.as_str());
+    match origin {
+        Some(from) if own(&from) || is_loopback(from.host()) => Ok(()),
+        _ => Err(Failure::forbidden("requests from other origins are refused")),
+    }
 }
 
 /// A web page can reach loopback too: across origins, or under a name of its own that it points here.

@@ -1,5 +1,6 @@
 //! What Pillion's doors and bridges share.
 
+pub mod aauth;
 pub mod agent;
 pub mod auth;
 pub mod client;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
+use pillion_edge::aauth;
 use pillion_edge::client::{Response, Url, for_url, network_error};
 use pillion_wire::Error;
 use reqwest::Body;
@@ -29,12 +30,13 @@ impl Upstream {
         patience: Duration,
     ) -> Result<Self, Error> {
         let request = for_url(&url)?.request(method, url).headers(headers).body(body);
-        Ok(Self { response: within(patience, request.send()).await?, patience })
+        let sent = within(patience, aauth::send(request)).await??;
+        Ok(Self { response: sent.map_err(|error| network_error(&error))?, patience })
     }
 
     /// The next bytes of the body. Cancelling this future loses none.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        within(self.patience, self.response.chunk()).await
+        within(self.patience, self.response.chunk()).await?.map_err(|error| network_error(&error))
     }
 }
 
@@ -52,12 +54,7 @@ pub fn join(base: &Url, path: &str, query: Option<&str>) -> Url {
     url
 }
 
-async fn within<T>(
-    patience: Duration,
-    wait: impl Future<Output = reqwest::Result<T>>,
-) -> Result<T, Error> {
-    match tokio::time::timeout(patience, wait).await {
-        Ok(result) => result.map_err(|error| network_error(&error)),
-        Err(_) => Err(Error::timeout(format!("the server sent nothing for {patience:?}"))),
-    }
+async fn within<T>(patience: Duration, wait: impl Future<Output = T>) -> Result<T, Error> {
+    let silent = |_| Error::timeout(format!("the server sent nothing for {patience:?}"));
+    tokio::time::timeout(patience, wait).await.map_err(silent)
 }

@@ -56,7 +56,7 @@ fn create(dir: &Path) -> io::Result<()> {
 }
 
 /// Makes an owner-only file appear whole, unless one is there already.
-fn publish(path: &Path, text: &str) -> io::Result<()> {
+pub(crate) fn publish(path: &Path, text: &str) -> io::Result<()> {
     let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;

@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
+use pillion_edge::aauth;
 use pillion_edge::client::{self, Response, Url};
 use pillion_edge::sse;
 use pillion_wire::{Code, Error};
@@ -152,7 +153,7 @@ impl Http {
     pub async fn close(&self) {
         let session = self.session();
         if session.0.contains_key(SESSION_HEADER) {
-            let _ = self.build(Method::DELETE, &session).timeout(COURTESY).send().await;
+            let _ = aauth::send(self.build(Method::DELETE, &session).timeout(COURTESY)).await;
         }
     }
 
@@ -169,7 +170,7 @@ impl Http {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        match request.send().await {
+        match aauth::send(request).await? {
             Ok(response) if response.status().is_success() => Ok(response),
             Ok(response) => Err(refusal(response).await),
             Err(error) if error.is_connect() => {
@@ -294,7 +295,7 @@ impl Drop for Guard<'_> {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let notice = self.http.build(Method::POST, self.session).body(cancellation(id));
-            runtime.spawn(notice.timeout(COURTESY).send());
+            runtime.spawn(aauth::send(notice.timeout(COURTESY)));
         }
     }
 }
