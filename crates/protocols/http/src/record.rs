@@ -29,6 +29,7 @@ const CURATION: [&str; 9] = [
 ];
 
 pub async fn ingest(door: Arc<Door>, mut request: Request) -> Result<impl IntoResponse, Failure> {
+    let _turn = request.ingest_turn().await?;
     let Batch { events } = request.json(BODY_LIMIT).await?;
     let curates = events.iter().position(is_curation);
     if let Some(at) = curates.filter(|_| request.caller.role < Role::Operator) {

@@ -2,7 +2,9 @@
 
 mod auth;
 mod client;
+mod mutual;
 mod server;
+mod shares;
 
 use std::net::SocketAddr;
 

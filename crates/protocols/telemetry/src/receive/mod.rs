@@ -4,6 +4,7 @@ mod events;
 mod known;
 mod messages;
 mod recorded;
+mod size;
 mod span;
 mod traces;
 
@@ -19,6 +20,7 @@ use pillion_edge::{Dialect, Failure, context, secrets};
 use pillion_journal::Journal;
 use pillion_wire::RunId;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use crate::otlp::{Encoding, ExportResponse, PartialSuccess, Refusal};
 use span::Batch;
@@ -26,6 +28,9 @@ use traces::{Sender, Traces};
 
 /// The most bytes in a request, before and after it is inflated.
 const BODY_LIMIT: usize = 32 << 20;
+
+/// A place for each request that is being decoded, which takes many times its size in memory.
+static DECODING: Semaphore = Semaphore::const_new(4);
 
 /// `POST /v1/traces`, which files GenAI spans as reported events.
 pub struct Receiver {
@@ -70,10 +75,18 @@ impl Receiver {
         mut request: Request,
     ) -> Result<ExportResponse, Failure> {
         let sender = self.sender(&request)?;
+        let _turn = request.ingest_turn().await?;
         let gzip = is_gzip(request.head.headers.remove(CONTENT_ENCODING))?;
         let body = request.bytes(BODY_LIMIT).await?;
+        let decoding = DECODING.acquire().await;
         let read = move || {
+            let _decoding = decoding;
             let body = if gzip { inflate(&body)?.into() } else { body };
+            if size::is_too_large(encoding, &body) {
+                let most = size::MAX_PARTS;
+                let why = format!("over {most} spans, attributes and values; send smaller batches");
+                return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+            }
             let wrong = |why| Failure::bad_request(format!("not an OTLP trace request: {why}"));
             encoding.decode(&body).map(Batch::read).map_err(wrong)
         };
