@@ -218,6 +218,7 @@ impl Bus {
     /// An earlier deadline from [`Gate::drain_within`] stands.
     pub async fn close(&self, grace: Duration) -> bool {
         let gate = self.gate();
+        gate.drain();
         gate.drain_within(grace);
         let finished = tokio::select! {
             biased;

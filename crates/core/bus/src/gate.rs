@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 use pillion_wire::{Code, Error, RunId, Timestamp};
-use state::State;
+use state::{Claim, State};
 pub use state::{GateStatus, LiveRun};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
@@ -38,7 +38,7 @@ pub struct Ticket {
     gate: Gate,
     run: RunId,
     trace: Option<u128>,
-    is_call: bool,
+    claim: Claim,
     /// [`Shared::cancels`] when the run was last known not to be cancelled.
     cancels: u64,
 }
@@ -123,9 +123,11 @@ impl Gate {
         self.shift(State::drain);
     }
 
-    /// Drains, and gives open runs `grace` to finish. The first deadline that is set stands.
+    /// Drains, and gives open runs `grace` to finish, those that [doze](Ticket::doze) too. The first
+    /// deadline that is set stands.
     pub fn drain_within(&self, grace: Duration) {
         self.shift(|state| {
+            state.waits_for_dozing |= !state.draining;
             state.drain();
             state.deadline = state.deadline.or(Instant::now().checked_add(grace));
         });
@@ -198,7 +200,7 @@ impl Gate {
     /// Keeps `run` open between its calls, so that a drain still serves it and waits for it.
     pub fn hold(&self, run: RunId) -> Ticket {
         self.0.state.lock().open(&run, None, None);
-        Ticket { gate: self.clone(), run, trace: None, is_call: false, cancels: 0 }
+        Ticket { gate: self.clone(), run, trace: None, claim: Claim::Held, cancels: 0 }
     }
 
     /// Admits `call`, whose run `trace` then leads to, or gives `None` while paused. Work that was
@@ -220,7 +222,7 @@ impl Gate {
         Ok(state.lets_in().then(|| {
             state.open(&call.run, trace, Some(call));
             let cancels = self.0.cancels.load(Ordering::Relaxed);
-            Ticket { gate: self.clone(), run: call.run.clone(), trace, is_call: true, cancels }
+            Ticket { gate: self.clone(), run: call.run.clone(), trace, claim: Claim::Call, cancels }
         }))
     }
 
@@ -293,6 +295,19 @@ impl Gate {
 }
 
 impl Ticket {
+    /// Says that the run has gone quiet, and may have been given up. It stays open, but only a
+    /// drain that began with [`Gate::drain_within`] waits for it.
+    pub fn doze(&mut self) {
+        if self.claim == Claim::Held {
+            self.claim = Claim::Dozing;
+            let mut state = self.gate.0.state.lock();
+            state.doze(&self.run);
+            if state.is_drained() {
+                self.gate.0.changed.notify_waiters();
+            }
+        }
+    }
+
     /// The error to end with, if the run has been cancelled.
     pub(crate) fn cancellation(&self) -> Option<Error> {
         let shared = &self.gate.0;
@@ -312,7 +327,7 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let mut state = self.gate.0.state.lock();
-        let ended_a_cancelled_run = state.release(&self.run, self.trace, self.is_call);
+        let ended_a_cancelled_run = state.release(&self.run, self.trace, self.claim);
         if state.is_drained() || (ended_a_cancelled_run && state.is_settled()) {
             self.gate.0.changed.notify_waiters();
         }

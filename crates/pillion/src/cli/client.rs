@@ -120,7 +120,7 @@ pub async fn start(mut config: Config, data: &Path, needs: Needs) -> anyhow::Res
     Ok((node, api))
 }
 
-fn same_port(url: &Url, live: &Advert) -> bool {
+pub fn same_port(url: &Url, live: &Advert) -> bool {
     let origin = |url: &str| url.replacen("//localhost:", "//127.0.0.1:", 1);
     let asked = origin(&url.origin().ascii_serialization());
     asked == live.url || asked == live.local_url

@@ -2,8 +2,10 @@
 
 mod bus;
 mod case;
+mod certs;
 mod client;
 mod console;
+mod ctl;
 mod demo;
 mod durable;
 mod eval;
@@ -78,6 +80,10 @@ enum Command {
     Eval(eval::Eval),
     /// Score one case of a request on stdin against a registered Target
     EvalRun(eval_run::EvalRun),
+    /// Watch, pause, cancel or drain an agent
+    Ctl(ctl::Ctl),
+    /// Make a local CA, and certificates for a server and its clients
+    Certs(certs::Certs),
     /// Make, list and revoke tokens
     Token(token::Token),
     /// Serve the demo's toy shop as an MCP server on stdin and stdout
@@ -108,6 +114,8 @@ impl Command {
             Self::EvalRun(command) => command.run().await,
             Self::Case(command) => command.run().await,
             Self::Eval(command) => command.run().await,
+            Self::Ctl(command) => command.run().await,
+            Self::Certs(command) => command.run(),
             Self::Token(command) => command.run().await,
             Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),
         }

@@ -58,11 +58,6 @@ impl Signals {
         Ok(signals)
     }
 
-    /// Runs `command` to its end.
-    pub async fn supervise(self, mut command: Command) -> io::Result<Ending> {
-        self.adopt(&command.spawn()?).await?.wait().await
-    }
-
     /// Takes charge of a child that has just been started.
     pub async fn adopt(mut self, child: &std::process::Child) -> io::Result<Child> {
         let pid = Pid::from_raw(child.id().cast_signed());

@@ -12,6 +12,7 @@ mod gateway;
 mod held;
 mod launch;
 mod mcp;
+mod operate;
 mod variables;
 mod witness;
 
@@ -32,6 +33,7 @@ pub use mcp::config::Servers;
 use mcp::hub::Hub;
 pub use mcp::hub::VARIABLE as SOCKET_VARIABLE;
 pub use mcp::wrap::Wrap;
+pub use operate::Port;
 use pillion_bus::{Request, Target};
 use pillion_chat::door::Door;
 use pillion_journal::{Run, RunQuery, Scope, redact};
@@ -84,7 +86,13 @@ impl Session {
     /// Runs the program to its end. When this returns, the record is on disk.
     pub async fn run(self, config: Config, data: &Path) -> anyhow::Result<Report> {
         let node = start_node(config, data).await?;
+        let unreachable =
+            |error: &_| tracing::warn!("`pillion ctl` cannot reach this run: {error}");
+        let port = Port::open(&node, data).await.inspect_err(unreachable);
         let report = self.record(&node).await;
+        if let Ok(port) = port {
+            port.close().await;
+        }
         stop_node(node).await;
         report
     }
@@ -116,8 +124,11 @@ impl Session {
             servers.hand_over(&mut launch, &hub, &mut pass, &tools)?;
         }
 
-        let ending =
-            Signals::catch(Some(hub.folder())).await?.supervise(launch.into_command()).await;
+        let signals = Signals::catch(Some(hub.folder())).await?;
+        let ending = operate::supervise(signals, launch.into_command(), node.bus.gate()).await;
+        // A run that a drain has cut short is cancelled, and the drain itself has succeeded.
+        let root = root.filter(|_| !matches!(ending, Ok(None)));
+        let ending = ending.map(|ending| ending.unwrap_or(Ending::Exited(0)));
         let ending = ending.map_err(|cause| NotStarted::new(&self.command, cause));
         drop((pass, hub));
         if let Some(root) = root {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod ctl;
 mod eval;
 mod knowledge;
 mod managed;

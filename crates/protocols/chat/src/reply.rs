@@ -77,6 +77,12 @@ pub struct Transcript {
 }
 
 impl Transcript {
+    /// Whether the reply may ask for a tool. This costs far less than reading it.
+    pub(crate) fn may_ask(&self) -> bool {
+        let body = self.body();
+        [&b"_call"[..], b"tool_use"].iter().any(|word| memchr::memmem::find(&body, word).is_some())
+    }
+
     /// Takes the next frame, the last one too.
     pub fn push(&mut self, frame: &Envelope) {
         self.api = self.api.or_else(|| Api::of(frame));

@@ -70,6 +70,7 @@ pub(super) struct State {
     pub draining: bool,
     pub lame_duck: bool,
     pub closed: bool,
+    pub waits_for_dozing: bool,
     /// How often [`Self::position`] has changed.
     pub moves: u64,
     pub since: Since,
@@ -93,9 +94,18 @@ impl Default for Since {
     }
 }
 
+/// What a ticket stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Claim {
+    Call,
+    Held,
+    Dozing,
+}
+
 #[derive(Default)]
 struct Run {
     tickets: usize,
+    dozing: usize,
     calls: usize,
     depth: u8,
     first: Option<(Name, Timestamp)>,
@@ -124,7 +134,8 @@ impl State {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.draining && self.live().next().is_none()
+        let dozes = |run: &Run| run.dozing == run.tickets && !self.waits_for_dozing;
+        self.draining && self.live().all(|(_, run)| dozes(run))
     }
 
     pub fn is_settled(&self) -> bool {
@@ -176,8 +187,8 @@ impl State {
     }
 
     /// Counts one ticket fewer, and says whether `run` is a cancelled one that has no call left.
-    pub fn release(&mut self, run: &RunId, trace: Option<u128>, is_call: bool) -> bool {
-        Run::release(&mut self.runs, run, is_call);
+    pub fn release(&mut self, run: &RunId, trace: Option<u128>, claim: Claim) -> bool {
+        Run::release(&mut self.runs, run, claim);
         if let Some(Entry::Occupied(mut runs)) = trace.map(|trace| self.traces.entry(trace)) {
             if let Some((run, count @ 2..)) = runs.get_mut().remove_entry(run) {
                 runs.get_mut().insert(run, count - 1);
@@ -189,12 +200,18 @@ impl State {
         self.cancelled.contains_key(run) && self.runs.get(run).is_none_or(|run| run.calls == 0)
     }
 
+    pub fn doze(&mut self, run: &RunId) {
+        if let Some(run) = self.runs.get_mut(run) {
+            run.dozing += 1;
+        }
+    }
+
     pub fn detain(&mut self, call: &CallInfo) {
         self.held.entry(call.run.clone()).or_default().add(Some(call));
     }
 
     pub fn discharge(&mut self, run: &RunId) {
-        Run::release(&mut self.held, run, true);
+        Run::release(&mut self.held, run, Claim::Call);
     }
 
     pub fn cancel(&mut self, run: &RunId, reason: &str) -> Option<usize> {
@@ -236,10 +253,11 @@ impl Run {
         self.first.get_or_insert_with(|| (call.target.clone(), call.started));
     }
 
-    fn release(runs: &mut HashMap<RunId, Self>, id: &RunId, is_call: bool) {
+    fn release(runs: &mut HashMap<RunId, Self>, id: &RunId, claim: Claim) {
         if let Some((id, run @ Self { tickets: 2.., .. })) = runs.remove_entry(id) {
-            let (tickets, calls) = (run.tickets - 1, run.calls - usize::from(is_call));
-            runs.insert(id, Self { tickets, calls, ..run });
+            let calls = run.calls - usize::from(claim == Claim::Call);
+            let dozing = run.dozing - usize::from(claim == Claim::Dozing);
+            runs.insert(id, Self { tickets: run.tickets - 1, calls, dozing, ..run });
         }
     }
 }

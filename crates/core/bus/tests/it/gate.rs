@@ -1,11 +1,12 @@
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use pillion_bus::{Bus, Call, Intake, Topic};
+use futures_util::{FutureExt, StreamExt};
+use pillion_bus::{Bus, Call, Intake, Outcome, Target, Topic, is_cancellation};
 use pillion_wire::{Code, Envelope, RunId};
 use serde_json::json;
 
-use crate::support::{Count, NEVER, Net, Stuck, begin, echo, empty, serve, until};
+use crate::support::{Count, Log, NEVER, Net, Stuck, begin, echo, empty, serve, until};
 
 on_both_transports!(
     a_pause_holds_calls_until_resumed_or_late,
@@ -91,4 +92,77 @@ async fn a_pause_holds_only_so_many_calls() {
     }
     assert_eq!(calls.join_next().await.unwrap().unwrap().unwrap().code, Code::BackpressureDrop);
     assert!(calls.try_join_next().is_none());
+}
+
+#[tokio::test]
+async fn cancel_ends_one_run_even_if_its_handler_hides_that() {
+    let (log, run) = (Log::default(), RunId::new("doomed").unwrap());
+    let bus = Bus::builder().observer(Arc::new(log.clone())).memory();
+    let stuck = Stuck::on(&bus).await;
+    let _outer = serve(&bus, "outer", |call| async move {
+        Ok(json!(call.bus().invoke("stuck", empty()).await.is_ok()))
+    })
+    .await;
+    let doomed = tokio::spawn(bus.call("outer", empty().run(run.clone())).await.unwrap().invoke());
+    let other = begin(&bus, "outer");
+    stuck.running.reaches(2).await;
+    let listed = &bus.gate().runs()[0];
+    assert_eq!((&listed.id, listed.calls, listed.depth), (&run, 2, 1));
+
+    assert_eq!(bus.cancel_run(&run, "too dear").await, Some(2));
+    let error = doomed.await.unwrap().unwrap_err();
+    assert!(is_cancellation(&error) && error.message.ends_with("too dear") && !error.retryable);
+    assert_eq!(log.ended().iter().map(|call| call.1).collect::<Vec<_>>(), [Outcome::Cancelled; 2]);
+    assert!(is_cancellation(&bus.invoke("stuck", empty().run(run)).await.unwrap_err()));
+    assert!(!other.is_finished());
+}
+
+#[tokio::test]
+async fn a_lame_duck_is_announced_and_cannot_undo_a_drain() {
+    let gate = Bus::memory().gate().clone();
+    let mut changes = Box::pin(gate.changes());
+    gate.resume();
+    assert_eq!(changes.next().now_or_never(), None);
+    for lame in [true, false] {
+        assert!(gate.set_lame_duck(lame));
+        assert_eq!(changes.next().await.unwrap().ready(), !lame);
+    }
+    gate.drain();
+    assert!(!gate.set_lame_duck(false) && !gate.status().ready());
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_drain_with_a_deadline_waits_for_a_dozing_run() {
+    for with_deadline in [false, true] {
+        let bus = Bus::memory();
+        let mut ticket = bus.gate().hold(RunId::new("quiet").unwrap());
+        ticket.doze();
+        if with_deadline {
+            bus.gate().drain_within(Duration::from_secs(3));
+            bus.gate().drain_within(NEVER);
+        }
+        let began = tokio::time::Instant::now();
+        assert_eq!(bus.close(NEVER).await, !with_deadline);
+        assert!(began.elapsed() < Duration::from_secs(5));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_cannot_keep_another_caller_from_a_full_target() {
+    let bus = Bus::memory();
+    let _served = bus.serve(Target::agent("echo").unwrap().concurrency(4), echo).await.unwrap();
+    let call = async |actor: &str| {
+        let mut request = empty();
+        request.actor = Some(actor.into());
+        bus.call("echo", request).await.unwrap()
+    };
+    let mut flood = Vec::new();
+    for _ in 0..4 {
+        flood.push(call("flood").await);
+    }
+    assert_eq!(call("meek").await.invoke().await.unwrap_err().code, Code::BackpressureDrop);
+    flood.remove(0).invoke().await.unwrap();
+    assert_eq!(call("flood").await.invoke().await.unwrap_err().code, Code::BackpressureDrop);
+    call("meek").await.invoke().await.unwrap();
+    call("flood").await.invoke().await.unwrap();
 }

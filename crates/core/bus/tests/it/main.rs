@@ -31,6 +31,7 @@ mod calls;
 mod context;
 mod events;
 mod gate;
+mod intake;
 mod middleware;
 mod nats;
 mod support;

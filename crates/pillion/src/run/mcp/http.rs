@@ -1,12 +1,15 @@
 //! Stands in for a server that speaks streamable HTTP.
 
+use std::sync::Arc;
+
 use futures_util::stream;
 use pillion_chat::door::end_to_end;
 use pillion_edge::Failure;
 use pillion_edge::client::{self, Url, for_url, network_error, read_body, status_error};
-use pillion_edge::server::{Body, Request, Response};
+use pillion_edge::server::{Body, IntoResponse, Request, Response};
 use pillion_mcp::MAX_MESSAGE;
 use pillion_wire::Error;
+use reqwest::RequestBuilder;
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap};
 
 use super::Tools;
@@ -22,10 +25,22 @@ impl Remote {
     /// Passes `request` on with the client's own headers, and gives the server's own reply.
     pub async fn answer(&self, mut request: Request) -> Result<Response, Failure> {
         let body = request.bytes(MAX_MESSAGE).await?;
-        let tap = self.tools.tap(&self.name);
-        tap.asked(&body).await;
+        let tap = Arc::new(self.tools.tap(&self.name));
+        let ours = |answer| ([(CONTENT_TYPE, "application/json")], answer).into_response();
+        if let Err(refusal) = tap.asked(&body).await {
+            return Ok(ours(refusal));
+        }
         let asking = for_url(&self.url)?.request(request.head.method, self.url.clone());
-        let reply = match asking.headers(passed_on(&request.head.headers)).body(body).send().await {
+        let asking = asking.headers(passed_on(&request.head.headers)).body(body);
+        // Closing the connection is all the notice that the server gets.
+        tokio::select! {
+            response = Self::forward(asking, Arc::clone(&tap)) => response,
+            (answer, _) = tap.cancelled() => Ok(ours(answer)),
+        }
+    }
+
+    async fn forward(asking: RequestBuilder, tap: Arc<Tap>) -> Result<Response, Failure> {
+        let reply = match asking.send().await {
             Ok(reply) => reply,
             Err(error) => return Err(broken(&tap, network_error(&error)).await.into()),
         };
@@ -33,7 +48,7 @@ impl Remote {
         let (status, headers) = (reply.status(), passed_on(reply.headers()));
         let kind = headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
         let body = if tap.is_idle() || kind.starts_with(b"text/event-stream") {
-            let events = Events { reply, tap, line: Vec::new(), data: Vec::new() };
+            let events = Events { reply, tap, cut: false, line: Vec::new(), data: Vec::new() };
             Body::from_stream(stream::try_unfold(events, Events::next))
         } else {
             let whole = match read_body(reply, MAX_MESSAGE).await {
@@ -53,14 +68,26 @@ impl Remote {
 /// Reads events from a body while its bytes go on unchanged.
 struct Events {
     reply: client::Response,
-    tap: Tap,
+    tap: Arc<Tap>,
+    /// Whether we have ended the stream in the server's place.
+    cut: bool,
     line: Vec<u8>,
     data: Vec<u8>,
 }
 
 impl Events {
     async fn next(mut self) -> Result<Option<(Vec<u8>, Self)>, Error> {
-        let chunk = match self.reply.chunk().await {
+        if self.cut {
+            return Ok(None);
+        }
+        let chunk = tokio::select! {
+            chunk = self.reply.chunk() => chunk,
+            (answer, _) = self.tap.cancelled() => {
+                let event = [b"\n\ndata: ", &answer[..], b"\n\n"].concat();
+                return Ok(Some((event, Self { cut: true, ..self })));
+            }
+        };
+        let chunk = match chunk {
             Ok(Some(chunk)) => chunk,
             Ok(None) => {
                 self.tap.fail(&Error::transport("the stream ended, and no answer was seen")).await;

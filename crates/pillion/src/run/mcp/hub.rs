@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -170,25 +171,61 @@ async fn upstream(client: &mut Side, socket: &Path) -> io::Result<Side> {
 
 /// Each direction goes at its own pace, and closes its end when it is done.
 async fn relay(tap: &Tap, client: Side, server: Side) {
-    let (Side { reader: mut requests, writer: mut to_client }, mut to_server) =
-        (client, server.writer);
-    let mut replies = server.reader;
-    let ask = async move {
+    let (mut requests, mut replies) = (client.reader, server.reader);
+    let (to_client, to_server) = (Outlet::from(client.writer), Outlet::from(server.writer));
+    let ask = async {
         while let Some(line) = next_line(&mut requests).await {
-            tap.asked(&line).await;
-            to_server.write_all(&line).await?;
+            match tap.asked(&line).await {
+                Ok(()) => to_server.pass(&line).await?,
+                Err(refusal) => to_client.say(refusal).await?,
+            }
         }
         io::Result::Ok(())
     };
-    let answer = async move {
+    let answer = async {
         while let Some(line) = next_line(&mut replies).await {
-            tap.answered(&line).await;
-            to_client.write_all(&line).await?;
+            if tap.answered(&line).await {
+                to_client.pass(&line).await?;
+            }
         }
         tap.fail(&Error::unavailable("the server ended, and no answer was seen")).await;
         io::Result::Ok(())
     };
-    let _either_may_have_gone = tokio::join!(ask, answer);
+    let cancel = async {
+        loop {
+            let (answer, notice) = tap.cancelled().await;
+            let _either_may_have_gone = tokio::join!(to_client.say(answer), to_server.say(notice));
+        }
+    };
+    tokio::select! {
+        _ = futures_util::future::join(to_server.close_after(ask), to_client.close_after(answer)) => {}
+        () = cancel => {}
+    }
+}
+
+/// One side's input, which the other side and we both write lines to.
+struct Outlet(Mutex<Option<OwnedWriteHalf>>);
+
+impl Outlet {
+    async fn pass(&self, bytes: &[u8]) -> io::Result<()> {
+        self.0.lock().await.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write_all(bytes).await
+    }
+
+    async fn say(&self, mut message: Vec<u8>) -> io::Result<()> {
+        message.push(b'\n');
+        self.pass(&message).await
+    }
+
+    async fn close_after(&self, writing: impl Future<Output = io::Result<()>>) {
+        let _either_may_have_gone = writing.await;
+        self.0.lock().await.take();
+    }
+}
+
+impl From<OwnedWriteHalf> for Outlet {
+    fn from(writer: OwnedWriteHalf) -> Self {
+        Self(Mutex::new(Some(writer)))
+    }
 }
 
 /// A line with its ending. One that is too long to be read comes in pieces.

@@ -1,18 +1,21 @@
 //! Picks the tool calls out of a conversation between an MCP client and a server.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use pillion_bus::{Bus, Request, Target};
+use pillion_bus::{Bus, Intake, Request, Target, is_cancellation};
 use pillion_edge::rpc::{self, Fault, Message};
 use pillion_eval::replay::{MCP_EVENT, Replay};
 use pillion_journal::{Context, Event, Journal, Scope, Source};
 use pillion_wire::{Error, Payload, RunId, TraceParent, alias};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use crate::Node;
 use crate::run::held::Held;
@@ -38,6 +41,10 @@ pub struct Tap {
     pub(super) server: String,
     /// By request id.
     open: Mutex<HashMap<String, Held>>,
+    /// Wakes [`Self::cancelled`] for each new call.
+    opened: Notify,
+    /// The requests that we have answered in the server's place.
+    cut: Mutex<HashSet<String>>,
     /// The other requests, such as for the list of tools, which a replay has to answer too.
     others: Mutex<HashMap<String, rpc::Request>>,
 }
@@ -82,19 +89,28 @@ impl Tools {
             tools: self.clone(),
             server: server.into(),
             open: Mutex::default(),
+            opened: Notify::new(),
+            cut: Mutex::default(),
             others: Mutex::default(),
         }
     }
 }
 
 impl Tap {
-    /// Sees what the client has written, before the server does.
-    pub async fn asked(&self, json: &[u8]) {
+    /// Sees what the client has written, before the server does. If the gate refuses a call in it,
+    /// the server must get none of it, and the error is what to answer.
+    pub async fn asked(&self, json: &[u8]) -> Result<(), Vec<u8>> {
         for message in messages(json) {
             match message {
                 Message::Request(request) if request.method == "tools/call" => {
                     match self.begin(&request.params).await {
-                        Ok(call) => drop(self.open.lock().insert(key(&request.id), call)),
+                        Ok(call) => {
+                            self.open.lock().insert(key(&request.id), call);
+                            self.opened.notify_one();
+                        }
+                        Err(error) if self.is_refusal(&error) => {
+                            return Err(self.refuse(json, &error));
+                        }
                         Err(error) => {
                             tracing::warn!("a tool call is not recorded: {}", error.message)
                         }
@@ -113,14 +129,48 @@ impl Tap {
                 _ => {}
             }
         }
+        Ok(())
     }
 
-    /// Sees what the server has written, before the client does.
-    pub async fn answered(&self, json: &[u8]) {
-        if self.is_idle() {
-            return;
+    /// Waits until the run of an unanswered call is cancelled. Gives the answer for the client, and
+    /// the notice for the server. Dropping this future loses nothing.
+    pub async fn cancelled(&self) -> (Vec<u8>, Vec<u8>) {
+        let gate = self.tools.bus.gate();
+        loop {
+            let runs: HashSet<_> =
+                self.open.lock().values().map(|call| call.run().clone()).collect();
+            let waits = runs
+                .into_iter()
+                .map(|run| async move { (run.clone(), gate.cancelled(&run).await) });
+            let mut waits: FuturesUnordered<_> = waits.collect();
+            let (run, error) = tokio::select! {
+                Some(cancelled) = waits.next() => cancelled,
+                () = self.opened.notified() => continue,
+            };
+            let Some((id, _)) = self.open.lock().extract_if(|_, call| *call.run() == run).next()
+            else {
+                continue;
+            };
+            self.cut.lock().insert(id.clone());
+            let id = Payload::parse(id).expect("a key is JSON");
+            let notice = json!({"requestId": id, "reason": error.message});
+            return (failure(&id, &error), rpc::notification("notifications/cancelled", &notice));
         }
-        for message in messages(json) {
+    }
+
+    /// Sees what the server has written, before the client does. Says whether the client still
+    /// wants it.
+    pub async fn answered(&self, json: &[u8]) -> bool {
+        if self.is_idle() {
+            return true;
+        }
+        let messages = messages(json);
+        if let [Message::Response { id, .. }] = &messages[..]
+            && self.cut.lock().remove(&key(id))
+        {
+            return false;
+        }
+        for message in messages {
             let Message::Response { id, outcome } = message else { continue };
             let other = self.others.lock().remove(&key(&id));
             if let Some(request) = other {
@@ -131,6 +181,7 @@ impl Tap {
             let result = outcome.map_err(refusal);
             call.end(result.and_then(|result| pillion_mcp::to_bus(&result, false))).await;
         }
+        true
     }
 
     /// Records that no answer will come.
@@ -142,7 +193,28 @@ impl Tap {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.open.lock().is_empty() && self.others.lock().is_empty()
+        self.open.lock().is_empty() && self.others.lock().is_empty() && self.cut.lock().is_empty()
+    }
+
+    /// Whether the gate has refused a call, which did not merely fail to be recorded.
+    fn is_refusal(&self, error: &Error) -> bool {
+        is_cancellation(error)
+            || (error.retryable && self.tools.bus.gate().intake() != Intake::Open)
+    }
+
+    /// The answer to every request in `json`.
+    fn refuse(&self, json: &[u8], error: &Error) -> Vec<u8> {
+        let answers = messages(json).into_iter().filter_map(|message| {
+            let Message::Request(request) = message else { return None };
+            self.open.lock().remove(&key(&request.id));
+            self.others.lock().remove(&key(&request.id));
+            Some(failure(&request.id, error))
+        });
+        let answers = answers.collect::<Vec<_>>().join(&b',');
+        match json.trim_ascii_start().starts_with(b"[") {
+            true => [b"[", &answers[..], b"]"].concat(),
+            false => answers,
+        }
     }
 
     async fn note(&self, asked: rpc::Request, outcome: Result<Payload, Fault>) {
@@ -200,6 +272,10 @@ pub(super) fn messages(json: &[u8]) -> Vec<Message> {
 /// An id in one spelling, however each side escapes it.
 fn key(id: &Payload) -> String {
     id.decode::<Value>().unwrap_or_default().to_string()
+}
+
+fn failure(id: &Payload, error: &Error) -> Vec<u8> {
+    rpc::response(id, &Err(Fault::new(Fault::INTERNAL, &error.message)))
 }
 
 fn refusal(fault: Fault) -> Error {

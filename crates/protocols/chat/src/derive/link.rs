@@ -13,6 +13,7 @@ use pillion_wire::{Envelope, Payload, RunId, Uuid};
 use tokio::time::Instant;
 
 use super::history::History;
+use super::named::{Named, Waiting};
 use super::open::{Ask, Continuation, Open, Outline, Table, hash, marks, result_hash};
 use super::traces::{Answer, Trace, Traces, tools};
 use crate::call::Api;
@@ -37,6 +38,7 @@ pub struct Linker {
 struct Shared {
     table: Mutex<Table>,
     traces: Mutex<Traces>,
+    named: Arc<Waiting>,
     /// Whether any conversation has ever been open. Until then, no call takes a lock.
     used: AtomicBool,
 }
@@ -52,6 +54,7 @@ impl Linker {
                 let Some(shared) = shared.upgrade() else { return };
                 shared.table.lock().sweep(Instant::now());
                 shared.traces.lock().sweep(Instant::now());
+                shared.named.sweep(Instant::now());
             }
         });
         let (shared, gate) = (conversations.0.clone(), bus.gate().clone());
@@ -71,6 +74,7 @@ impl Linker {
     /// Stops the conversations that are open now from holding up a shutdown.
     pub fn release(&self) {
         self.shared.table.lock().release();
+        self.shared.named.release();
     }
 
     /// The runs that wait for tool results.
@@ -83,6 +87,8 @@ impl Linker {
         let trace = envelope.trace().map(|parent| parent.trace_id);
         let Some(api) = Api::of(envelope) else { return };
         if request.run.is_some() || (trace.is_some() && !self.splits_traces) {
+            let (waiting, gate) = (self.shared.named.clone(), self.gate.clone());
+            request.extensions.insert(Named { waiting, gate, api });
             return;
         }
         let actor = hash(request.actor.as_deref());
@@ -133,6 +139,9 @@ impl Observer for Conversations {
         if let Some(claim) = call.extensions.get::<Claim>() {
             return Some(Box::new(claim.clone()));
         }
+        if let Some(named) = call.extensions.get::<Named>() {
+            return Some(named.watch(call));
+        }
         let flight = call.extensions.get::<Boarding>()?.0.lock().take()?;
         Some(Box::new(Flying { flight, call: call.clone(), reply: Transcript::default() }))
     }
@@ -171,7 +180,7 @@ struct Flight {
 impl Flight {
     /// The run to join, if there is one.
     fn place(&mut self, history: &History<'_>) -> Option<(RunId, Link)> {
-        let Shared { table, traces, used } = &*self.linker.shared;
+        let Shared { table, traces, used, .. } = &*self.linker.shared;
         let round = history.round(history.entries.len());
         let traced = self.trace.and_then(|trace| traces.lock().get(trace).cloned());
         let mut joined = None;
@@ -250,13 +259,7 @@ impl Watch for Flying {
     fn end(self: Box<Self>, _: Outcome, last: &Envelope) {
         let Self { mut flight, call, mut reply } = *self;
         reply.push(last);
-        let may_ask = || {
-            let body = reply.body();
-            [&b"_call"[..], b"tool_use"]
-                .iter()
-                .any(|word| memchr::memmem::find(&body, word).is_some())
-        };
-        if flight.earlier.is_none() && flight.trace.is_none() && !may_ask() {
+        if flight.earlier.is_none() && flight.trace.is_none() && !reply.may_ask() {
             return;
         }
         let said = reply.completion(flight.api);

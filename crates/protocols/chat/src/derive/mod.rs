@@ -5,6 +5,7 @@
 
 mod history;
 mod link;
+mod named;
 mod open;
 mod reply;
 mod tasks;

@@ -17,7 +17,10 @@ use super::history::{History, Round};
 pub const REMEMBERED: Duration = Duration::from_secs(3600);
 
 /// How long a conversation that waits for its tools holds up a shutdown.
-const HELD: Duration = Duration::from_secs(5);
+pub const HELD: Duration = Duration::from_secs(5);
+
+/// How long it stays open at the gate. The record then calls its run idle.
+pub const OPEN: Duration = Duration::from_secs(600);
 
 /// About the most memory that open conversations take. Beyond it the oldest are forgotten.
 const MAX_BYTES: usize = 32 << 20;
@@ -33,6 +36,8 @@ pub struct Table {
     serial: u64,
     /// The conversations before this one hold no ticket.
     released: u64,
+    /// Those before this serial number have been silent for [`HELD`].
+    dozing: u64,
     bytes: usize,
 }
 
@@ -186,8 +191,14 @@ impl Table {
     /// Lets go of what has waited too long by `now`.
     pub fn sweep(&mut self, now: Instant) {
         let idle =
-            self.open.range_mut(self.released..).take_while(|(_, open)| open.since + HELD <= now);
+            self.open.range_mut(self.dozing..).take_while(|(_, open)| open.since + HELD <= now);
         for (serial, open) in idle {
+            open.ticket.iter_mut().for_each(Ticket::doze);
+            self.dozing = *serial;
+        }
+        let gone =
+            self.open.range_mut(self.released..).take_while(|(_, open)| open.since + OPEN <= now);
+        for (serial, open) in gone {
             (open.ticket, self.released) = (None, *serial);
         }
         while self.open.values().next().is_some_and(|open| open.since + REMEMBERED <= now) {
