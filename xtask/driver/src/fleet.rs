@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use crate::bare::encode;
 use crate::load::{Load, leak};
 
-/// How long the limited handler takes.
-const WORK: Duration = Duration::from_millis(20);
+/// How long the limited handler takes: long enough that its limit binds, and not the processors.
+const WORK: Duration = Duration::from_millis(100);
 
 pub async fn serve_limited(nats: &str, concurrency: usize) -> Result<()> {
     let bus = Bus::builder().nats(nats).await?;
