@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use pillion_bus::Gate;
 use pillion_control::{Ending, Level, Monitor, Reactions, Work};
+use pillion_edge::aauth;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
@@ -62,7 +63,8 @@ pub async fn live(plan: Plan, monitor: &Arc<Monitor>) -> Result<u8, String> {
                 ending = until_drained(&work, &mut stop) => ending,
                 never = keep_up(&node, monitor, &reactions, wiring, hangup) => match never {},
             };
-            let code = monitor.conclude(ending);
+            let is_lost = ending.code == 0 && monitor.has_lost_a_server();
+            let code = monitor.conclude(if is_lost { Ending::SERVER_DOWN } else { ending });
             ports.close().await;
             code
         }
@@ -79,7 +81,17 @@ fn catch() -> io::Result<(Stop, Signal)> {
     Ok((Stop::catch()?, signal(SignalKind::hangup())?))
 }
 
-async fn start(node: NodeBuilder, _: Option<()>, _: &Monitor) -> Result<Node, NodeError> {
+async fn start(
+    node: NodeBuilder,
+    enrolment: Option<aauth::Settings>,
+    monitor: &Monitor,
+) -> Result<Node, NodeError> {
+    if let Some(settings) = enrolment {
+        let agent = aauth::Agent::enrol(settings).await;
+        let agent = agent.map_err(|error| NodeError::Start(error.message))?;
+        monitor.enrolled(agent.identity());
+        agent.install();
+    }
     node.start().await
 }
 
@@ -88,7 +100,7 @@ async fn until_drained(work: &Work, stop: &mut Stop) -> Ending {
     let (monitor, gate) = (&work.monitor, work.bus.gate());
     let mut finished = pin!(async {
         let ending = work.run().await;
-        gate.drain();
+        gate.drain_within(monitor.settings().flags.drain_timeout);
         gate.drained().await;
         ending
     });
@@ -155,5 +167,9 @@ async fn keep_up(
             }
         }
         monitor.look_at_servers();
+        // No run can succeed any more, and a restart may bring a new token.
+        if monitor.has_lost_a_server() {
+            node.bus.gate().drain();
+        }
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use pillion_control::{Flags, Mode, Monitor, Reactions, address, check_bridge, variable};
 use pillion_edge::auth::StaticTokens;
 use pillion_edge::server::Tls;
-use pillion_edge::{SetupError, client};
+use pillion_edge::{SetupError, aauth, client, secrets};
+use pillion_journal::Postgres;
 
 use super::wiring::Wiring;
 use crate::{Config, Node, NodeBuilder};
@@ -22,7 +23,7 @@ pub struct Plan {
     pub reactions: Arc<Reactions>,
     /// The listener's certificates.
     pub tls: Option<Tls>,
-    pub aauth: Option<()>,
+    pub aauth: Option<aauth::Settings>,
 }
 
 /// What `PILLION_CONFIG` and the other variables of a node say. No file is looked for by default.
@@ -49,6 +50,8 @@ impl Plan {
         let listen: Option<SocketAddr> = listen.map_err(|why| format!("PILLION_LISTEN: {why}"))?;
         StaticTokens::parse(&variable("PILLION_TOKENS").unwrap_or_default()).map_err(text)?;
         config.tls.as_ref().map(crate::TlsFiles::load).transpose().map_err(text)?;
+        let store = config.store.as_deref().map(Postgres::parse).transpose();
+        store.map_err(|why| format!("store: {why}"))?;
         if let Some(own) = config.agent.as_ref().filter(|_| config.nats.is_none())
             && !config.bridges.iter().chain(&settings.bridges(false)).any(|it| it.name == *own)
         {
@@ -89,6 +92,18 @@ fn listener_tls(flags: &Flags) -> Result<Option<Tls>, SetupError> {
     Tls::mutual(cert, key, ca, Some(operators).filter(|names| !names.is_empty())).map(Some)
 }
 
-fn enrolment(flags: &Flags) -> Result<Option<()>, String> {
-    flags.aauth_provider.as_ref().map(|_| Err("AAuth is not supported".into())).transpose()
+fn enrolment(flags: &Flags) -> Result<Option<aauth::Settings>, String> {
+    let (Some(provider), Some(key_file)) = (&flags.aauth_provider, &flags.aauth_key_file) else {
+        return Ok(None);
+    };
+    let token = flags.aauth_enroll_token.as_deref().map(|token| secrets::expand(token, "token"));
+    let token = token.transpose().map_err(|why| format!("--aauth-enroll-token: {why}"))?;
+    let settings = aauth::Settings {
+        provider: client::parse_url(provider).map_err(|error| error.message)?,
+        key_file: key_file.clone(),
+        enroll_token: token.map(Into::into),
+        assertion_file: flags.aauth_enroll_assertion_file.clone(),
+    };
+    settings.check().map_err(|error| error.to_string())?;
+    Ok(Some(settings))
 }

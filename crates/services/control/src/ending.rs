@@ -4,6 +4,8 @@ use pillion_bus::is_cancellation;
 use pillion_wire::{Code, Error};
 use serde_json::Value;
 
+use crate::settings::is_server_bridge;
+
 /// The contract's word for why a run stopped, with its exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -51,8 +53,7 @@ impl Ending {
 
     /// What it means that the node did not start, for the reason `why`.
     pub fn of_start(why: &str) -> Self {
-        let names_server =
-            ["bridge mcp.", "bridge subscriber."].iter().any(|it| why.starts_with(it));
+        let names_server = why.strip_prefix("bridge ").is_some_and(is_server_bridge);
         if names_server { Self::SERVER_DOWN } else { Self::CRASHED }
     }
 

@@ -48,6 +48,9 @@ pub struct Report {
     pub restarts_in_window: usize,
     /// When it last started, or said that it had worked.
     pub last_success_at: Option<Timestamp>,
+    /// Whether it will not be tried again.
+    #[serde(skip)]
+    pub given_up: bool,
 }
 
 impl Report {
@@ -61,6 +64,7 @@ impl Report {
             consecutive_failures: 0,
             restarts_in_window: 0,
             last_success_at: None,
+            given_up: false,
         }
     }
 

@@ -125,6 +125,7 @@ impl Supervisor {
         restarts.retain(|at| at.elapsed() < settings.restart_window_seconds.0);
         if is_lasting(error) || settings.max_restarts.is_some_and(|max| restarts.len() >= max) {
             report.health = Health::Unhealthy;
+            report.given_up = true;
             report.message = "stopped for good".into();
             tracing::error!("bridge {} has stopped for good: {}", context.name, error.message);
             return None;

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use nix::sys::signal::Signal;
+use pillion_control::{certs, ctl};
+use pillion_edge::client::Tls;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use super::rig::{World, client, messages, says};
+use super::rig::{World, calls, client, messages, says};
 use crate::support::{Folder, eventually};
 
 fn polite() -> World {
@@ -194,4 +196,88 @@ fn a_served_node_shows_its_manifest_and_events_to_operators_alone() {
     assert!(!events.to_string().contains("private"));
     assert_eq!(read("writer-token-0123", "agent://events")["error"]["code"], -32601);
     assert_eq!(read("operator-token-0123", "agent://nothing")["error"]["code"], -32002);
+}
+
+#[test]
+fn a_peer_is_a_tool_and_counts_as_a_subagent() {
+    let world = World::new(|asked| match messages(asked)[..] {
+        ["Ask."] => calls("worker", json!({"text": "Help."})),
+        ["Help."] => says("From the worker.", "stop"),
+        [.., result] => says(result, "stop"),
+        [] => unreachable!(),
+    });
+    let worker = world.start("worker", world.command("--mode reactive"));
+    let args = format!("--instruction Ask. --a2a-peer worker={}/mcp", worker.port("management"));
+    let (output, report) = world.finish(world.command(&args));
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "From the worker.\n");
+    assert_eq!((&report["usage"]["subagents"], &report["usage"]["steps"]), (&json!(1), &json!(2)));
+}
+
+#[test]
+fn model_calls_through_the_nodes_port_spend_the_lifetime_budget() {
+    let world = polite();
+    world.write("own.yaml", "{agent: own, bridges: [{name: own, type: echo}]}");
+    let mut command = world.command("--mode reactive --budget-tokens-lifetime 200");
+    command.env("PILLION_CONFIG", "own.yaml").env("PILLION_LISTEN", "127.0.0.1:0");
+    command.env("PILLION_TOKENS", "writer-token-0123:own:writer:*");
+    let agent = world.start("a", command);
+    let ask = || {
+        let body = json!({"model": "intelligence", "messages": [{"role": "user", "content": "x"}]});
+        let request = client().post(format!("{}/v1/chat/completions", agent.port("node")));
+        let request = request.bearer_auth("writer-token-0123").json(&body);
+        let reply: Value =
+            world.runtime.block_on(async { request.send().await?.json().await }).unwrap();
+        assert_eq!(reply["choices"][0]["message"]["content"], "Done.");
+    };
+    ask();
+    assert!(agent.has_metric("agent_budget_tokens_remaining 90"));
+    ask();
+    assert_eq!(agent.process.wait(), Some(0));
+}
+
+#[test]
+fn a_second_signal_cuts_a_drain_short() {
+    let world = World::new(|asked| calls("t__echo", json!({"n": messages(asked).len()})));
+    let args = "--instruction x --mcp t=@/mcp --max-steps 100000 --max-tokens 100000000 \
+                --drain-timeout 10m --report-file report.json";
+    let agent = world.start("a", world.command(args));
+    agent.wait_for("tool.result", 1);
+    agent.process.signal(Signal::SIGTERM);
+    agent.wait_for("proc.shutdown", 1);
+    agent.wait_for("tool.result", agent.events("tool.result").len() + 2);
+    agent.process.signal(Signal::SIGTERM);
+    assert_eq!(agent.process.wait(), Some(143));
+    let report: Value = serde_json::from_str(&world.folder.read("report.json")).unwrap();
+    assert_eq!((&report["status"], &report["exit_code"]), (&json!("cancelled"), &json!(143)));
+}
+
+#[test]
+fn a_certificate_that_is_not_an_operators_only_sends_work() {
+    let world = polite();
+    let plan = certs::Plan { clients: vec!["olga".into(), "gus".into()], ..Default::default() };
+    plan.write(&world.folder.path("")).unwrap();
+    let args = "--mode reactive --serve-mcp https://127.0.0.1:0 --serve-cert server.crt \
+                --serve-key server.key --serve-client-ca ca.crt --operator olga";
+    let _agent = world.folder.background("a", world.command(args), "proc.ready");
+    let log = world.folder.read("a.err");
+    let ready: Value =
+        serde_json::from_str(log.lines().find(|it| it.contains("proc.ready")).unwrap()).unwrap();
+    let call = |who: &str, method: &str, params: &Value| {
+        let [cert, key] = ["crt", "key"].map(|kind| world.folder.path(&format!("{who}.{kind}")));
+        let ca = Some(world.folder.path("ca.crt"));
+        let tls = Tls { ca, identity: Some((cert, key)), ..Tls::default() };
+        let client = ctl::Client::new(ready["management"].as_str().unwrap(), None, &tls).unwrap();
+        world.runtime.block_on(client.call(method, params.clone())).is_ok()
+    };
+    for (method, params, is_work) in [
+        ("SendMessage", json!({"message": {"parts": [{"text": "x"}]}}), true),
+        ("resources/read", json!({"uri": "agent://events"}), false),
+        ("a2a.Pause", json!({}), false),
+    ] {
+        assert_eq!(
+            [call("gus", method, &params), call("olga", method, &params)],
+            [is_work, true],
+            "{method}"
+        );
+    }
 }

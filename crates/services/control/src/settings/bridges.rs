@@ -24,6 +24,11 @@ pub fn server_bridge(server: &str) -> String {
     format!("mcp.{server}")
 }
 
+/// Whether `name` is, or begins with, the name of a bridge to one of the MCP servers.
+pub fn is_server_bridge(name: &str) -> bool {
+    name.starts_with("mcp.") || name.starts_with("subscriber.")
+}
+
 impl Settings {
     /// A bridge for each model endpoint, server and peer, with secrets as references. If it is
     /// wanted, the built-in agent comes last. Its settings lack the instruction, in which nothing

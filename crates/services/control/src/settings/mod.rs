@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 pub use bridges::{AGENT, SUBSCRIBER};
-pub(crate) use bridges::{model_target, server_bridge};
+pub(crate) use bridges::{is_server_bridge, model_target, server_bridge};
 pub use checks::check_bridge;
 pub use file::{Tag, config_schema};
 pub use flags::{Flags, Mode, ShardTimer, address};

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::events::Events;
 use super::metrics::Counters;
-use crate::settings::server_bridge;
+use crate::settings::{is_server_bridge, server_bridge};
 use crate::{AGENT, Ending, Level, Settings};
 
 /// How long an endpoint that failed counts as down. An agent that is not ready is sent no work, so
@@ -90,6 +90,9 @@ impl Monitor {
         let fields = json!({"mode": self.settings().mode, "version": crate::VERSION});
         self.events.emit(Level::Info, "proc.start", fields);
         self.announce("config.loaded");
+        if !self.is_sidecar && self.settings().endpoints.is_empty() {
+            self.events.say(Level::Warn, "log", "INTELLIGENCE is not set, so every run will fail");
+        }
     }
 
     /// Takes note of the node's bridges, once they have started.
@@ -169,6 +172,12 @@ impl Monitor {
             (report.health != Health::Healthy)
                 .then(|| format!("the MCP server {} is down: {why}", server.name))
         })
+    }
+
+    /// Whether an MCP server will not be tried again, as after it has refused our token.
+    pub fn has_lost_a_server(&self) -> bool {
+        let reports = self.state.lock().bridges.reports();
+        reports.iter().any(|report| report.given_up && is_server_bridge(&report.name))
     }
 
     /// Whether the model endpoint at `index` works, if that is known.
