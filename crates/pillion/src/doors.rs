@@ -21,6 +21,7 @@ pub fn routes(node: &Node, auth: &Auth, tls: bool) -> Routes {
     node.console.mount(&mut routes);
     pillion_eval::routes::mount(&node.journal, &mut routes);
     node.experience.mount(&mut routes);
+    crate::node::upkeep::mount(&node.experience, &mut routes);
     node.extraction.extractor.mount(&mut routes);
     node.a2a.mount(&mut routes, tls);
     let others = pillion_edge::rpc::Dispatcher::default().with(node.a2a.clone());

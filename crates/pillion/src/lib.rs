@@ -31,6 +31,7 @@ mod node;
 mod run;
 
 pub use config::{Config, TlsFiles};
+pub use node::upkeep::Age;
 pub use node::{Node, NodeBuilder, NodeError};
 pub use pillion_bus::*;
 pub use pillion_eval as eval;

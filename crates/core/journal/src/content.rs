@@ -41,6 +41,13 @@ pub(crate) enum Body {
     Tree(String),
 }
 
+impl Body {
+    pub fn root(&self) -> Option<Hash> {
+        let Self::Tree(hex) = self else { return None };
+        u128::from_str_radix(hex, 16).ok().map(u128::to_be_bytes)
+    }
+}
+
 /// The content of one record.
 #[derive(Default)]
 pub(crate) struct Parts {
@@ -167,7 +174,7 @@ impl Unpacker<'_> {
 }
 
 impl Node {
-    fn children(&self) -> &[Hash] {
+    pub fn children(&self) -> &[Hash] {
         if self.list { self.body.as_chunks().0 } else { &[] }
     }
 }

@@ -5,19 +5,27 @@
 use std::time::Duration;
 
 use pillion_wire::Text;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::record::Record;
 use crate::{Event, Journal, Provenance, Run, RunStatus, StepKind};
 
 /// A line of jobs. In each, a project has at most one job in hand at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Line {
     /// Work of milliseconds. Each finished run of an agent joins it by itself, and again whenever
     /// more is heard of it.
     Quick = 0,
     /// Work that waits for a model.
     Slow = 1,
+}
+
+impl Line {
+    pub(crate) fn numbered(number: i16) -> Self {
+        if number == Self::Quick as i16 { Self::Quick } else { Self::Slow }
+    }
 }
 
 /// A job that a worker holds, until it finishes it or its lease ends.

@@ -9,6 +9,7 @@ mod conversation;
 pub mod derive;
 mod error;
 mod event;
+mod export;
 mod ingest;
 mod jobs;
 mod json;
@@ -17,10 +18,12 @@ mod list;
 mod record;
 mod recorder;
 pub mod redact;
+mod removal;
 mod runs;
 pub mod secrets;
 mod state;
 mod store;
+mod sweep;
 mod tasks;
 mod tokens;
 mod validate;
@@ -34,12 +37,14 @@ use error::Result;
 pub use event::{
     Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, SPAN_SOURCE, Source,
 };
+pub use export::Moved;
 pub use ingest::{Batch, IngestResult, IngestStatus, Ingested};
 pub use jobs::{Extraction, Job, Line};
 pub use json::Json;
 pub use list::{EventPage, EventQuery};
 use recorder::Queue;
 pub use recorder::Recorder;
+pub use removal::{Prune, Removed};
 pub use runs::{
     Comparison, Exchange, HumanEffort, Run, RunCounts, RunDetail, RunPage, RunQuery, RunState,
     RunStatus, StateEvent, Step, StepKind, StepStatus, Tokens, Unobserved, UnobservedKind,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::call::Call;
-use crate::content::Parts;
+use crate::content::{Body, Hash, Parts};
 use crate::derive::ToolResult;
 use crate::event::{
     Actor, Context, Event, Evidence, Provenance, RECORDER_SOURCE, SCHEMA, Source, nanos, timestamp,
@@ -91,6 +91,14 @@ impl Record {
             Self::Event(event) => vec![event],
             Self::Call(call) => call.events(),
         }
+    }
+
+    /// The roots of the content that it refers to.
+    pub fn trees(&self) -> Vec<Hash> {
+        let Self::Call(Call { begin, end, .. }) = self else { return Vec::new() };
+        let request = begin.iter().flat_map(|begin| &begin.request).map(|request| &request.body);
+        let reply = end.iter().flat_map(|end| &end.reply).flat_map(|reply| &reply.body);
+        request.chain(reply).filter_map(Body::root).collect()
     }
 
     /// Whether it is a part of a run. What is learnt from a run or offered to it names the run too,

@@ -1,12 +1,13 @@
 //! The tokens that a store holds. What a role allows is decided above the journal.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::Journal;
 use crate::error::Result;
 
 /// A token as it is stored: never the secret itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TokenRow {
     /// Names the token in listings. It grants nothing.
     pub id: String,

@@ -1,5 +1,6 @@
 //! The `pillion` command: one module for each group of subcommands.
 
+mod backup;
 mod bus;
 mod case;
 mod certs;
@@ -68,8 +69,12 @@ enum Command {
     Groups(durable::Groups),
     /// List, retry and discard the durable events that a group has given up on
     DeadLetters(durable::DeadLetters),
-    /// Read the record
+    /// Read, prune and erase the record
     Runs(runs::Runs),
+    /// Write the whole journal to a file, as a backup or for another store
+    Export(backup::Export),
+    /// Fill an empty store from an export
+    Import(backup::Import),
     /// Find the lessons that fit a task
     Hints(hints::Hints),
     /// See and correct what is believed
@@ -109,6 +114,8 @@ impl Command {
             Self::Groups(command) => command.run().await,
             Self::DeadLetters(command) => command.run().await,
             Self::Runs(command) => command.run().await,
+            Self::Export(command) => command.run().await,
+            Self::Import(command) => command.run().await,
             Self::Hints(command) => command.run().await,
             Self::Knowledge(command) => command.run().await,
             Self::EvalRun(command) => command.run().await,

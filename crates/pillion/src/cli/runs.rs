@@ -1,6 +1,7 @@
 //! `pillion runs`: the record.
 
 mod compare;
+mod remove;
 mod show;
 
 use std::io;
@@ -50,6 +51,10 @@ enum Action {
         #[arg(long)]
         full: bool,
     },
+    /// Remove old runs, but not knowledge or the events that it cites
+    Prune(remove::Prune),
+    /// Remove a run or a whole project for good, with what was learnt from it
+    Erase(remove::Erase),
 }
 
 #[derive(Args)]
@@ -69,8 +74,12 @@ impl Runs {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { action, project, connect } = self;
         let json = connect.json;
-        let read = |api: Api| async move {
+        let removes = matches!(action, Action::Prune(_) | Action::Erase(_));
+        let place = &connect.place;
+        let work = |api: Api| async move {
             match action {
+                Action::Prune(prune) => prune.run(&api, project, json).await,
+                Action::Erase(erase) => erase.run(&api, project, place, json).await,
                 Action::List(list) => {
                     let page = list.fetch(&api, project).await?;
                     if json { output::json(&page) } else { Ok(print_list(&page.runs)?) }
@@ -87,7 +96,7 @@ impl Runs {
                 }
             }
         };
-        connect.with(Needs::Reading, read).await
+        connect.with(if removes { Needs::Store } else { Needs::Reading }, work).await
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Config {
     pub nats: Option<pillion_bus::NatsSettings>,
     /// The URL of a PostgreSQL database for the journal. Without one it is in the data folder.
     pub store: Option<String>,
+    /// How long the store keeps a finished run, of any project. Without it, for ever.
+    pub retention: Option<crate::Age>,
     /// The models that are served on NATS too.
     #[serde(deserialize_with = "or_default")]
     pub expose: Vec<Pattern>,
@@ -97,6 +99,7 @@ impl Default for Config {
             tenant: None,
             nats: None,
             store: None,
+            retention: None,
             expose: Vec::new(),
             tls: None,
             bridges: Vec::new(),

@@ -173,6 +173,7 @@ impl NodeBuilder {
             extraction: Extraction::new(extractor, self.jobs),
             knowledge: None,
             console: pillion_console::Console::new(&config.project, &auth, &bus, &metrics),
+            upkeep: super::upkeep::start(&journal, &store, config.retention.filter(|_| self.jobs)),
             replay: self.replay,
             a2a: super::a2a::door(&config, &bus, &journal),
             target: super::target::door(&config, &bus, &journal),

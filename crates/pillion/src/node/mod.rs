@@ -9,6 +9,7 @@ mod knowledge;
 pub(crate) mod store;
 mod target;
 mod telemetry;
+pub(crate) mod upkeep;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -53,6 +54,7 @@ pub struct Node {
     pub(crate) replay: Option<pillion_eval::replay::Replay>,
     drain_timeout: Duration,
     knowledge: Option<knowledge::Knowledge>,
+    upkeep: tokio::task::JoinSet<()>,
     ports: Vec<Port>,
     advert: Option<AbortOnDropHandle<()>>,
 }
@@ -140,7 +142,7 @@ impl Node {
         tokio::time::timeout(REPLY_WAIT, closed).await.ok();
         self.bridges.stop().await;
         self.extraction.drain().await;
-        drop(self.knowledge);
+        drop((self.knowledge, self.upkeep));
         let abandoned = self.journal.abandon(&self.config.project, &self.linker.open_runs()).await;
         Ok(self.journal.close().await.and(abandoned)?)
     }

@@ -15,19 +15,22 @@ mod message;
 mod send;
 mod state;
 mod sync;
+mod turn;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_bus::Registration;
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
 use pillion_journal::Journal;
-use pillion_wire::Error;
+use pillion_wire::{Code, Error};
 use sha2::{Digest, Sha256};
 
 use crate::client::Client;
 use crate::config::Settings;
 use crate::sync::Follower;
+use crate::turn::Turn;
 
 /// How long a node's start waits for the homeserver to say where "now" is.
 const FIRST_SYNC_WAIT: Duration = Duration::from_secs(5);
@@ -35,14 +38,25 @@ const FIRST_SYNC_WAIT: Duration = Duration::from_secs(5);
 /// Joins the bus to some rooms of one Matrix account.
 ///
 /// Its place in the rooms is kept in the [`Journal`] that its context offers. Without one, each
-/// start is a first start.
+/// start is a first start. Of the nodes that share a journal, one at a time follows the rooms.
 pub struct MatrixEvent {
     settings: Arc<Settings>,
     /// It lasts until the bridge is dropped, not just for one life: a sync that fails must neither
     /// cancel an answer that is under way nor lose the events that ask for a send.
-    attached: Option<(Follower, Registration)>,
+    attached: Option<Attached>,
     /// Why the first sync failed. That is for the supervisor, and no reason to stop the node.
     failure: Option<Error>,
+    /// Whether the last life failed, so that another will follow.
+    failed: bool,
+}
+
+struct Attached {
+    client: Arc<Client>,
+    journal: Journal,
+    turn: Turn,
+    /// While the turn is ours.
+    follower: Option<Follower>,
+    _sending: Registration,
 }
 
 impl MatrixEvent {
@@ -51,7 +65,8 @@ impl MatrixEvent {
 
     /// Checks the settings. It starts nothing.
     pub fn new(spec: &Spec) -> Result<Self, ConfigError> {
-        Ok(Self { settings: Arc::new(Settings::read(spec)?), attached: None, failure: None })
+        let settings = Arc::new(Settings::read(spec)?);
+        Ok(Self { settings, attached: None, failure: None, failed: false })
     }
 }
 
@@ -65,11 +80,16 @@ impl Bridge for MatrixEvent {
             None => Journal::in_memory().await.map_err(state::failed)?,
         };
         let client = Arc::new(Client::new(self.settings.clone())?);
-        let sending = send::subscribe(context.bus(), client.clone()).await?;
-        let follower = Follower::resume(context.bus(), client, journal).await?;
-        let (follower, _) = self.attached.insert((follower, sending));
+        let _sending = send::subscribe(context.bus(), client.clone()).await?;
+        let mut turn = Turn::ask(&journal, state::space(&self.settings)).await?;
+        let mut follower = None;
+        if turn.is_ours() {
+            follower =
+                Some(Follower::resume(context.bus(), client.clone(), journal.clone()).await?);
+        }
+        let attached = self.attached.insert(Attached { client, journal, turn, follower, _sending });
         // Whatever is said once the node is ready must count as new.
-        if follower.skips_next() {
+        if let Some(follower) = attached.follower.as_mut().filter(|it| it.skips_next()) {
             let first = tokio::time::timeout(FIRST_SYNC_WAIT, follower.step()).await;
             self.failure = first.ok().and_then(Result::err);
         }
@@ -77,11 +97,49 @@ impl Bridge for MatrixEvent {
     }
 
     async fn run(&mut self, context: &Context) -> Result<(), Error> {
-        self.failure.take().map_or(Ok(()), Err)?;
-        let (follower, _) = self.attached.as_mut().expect("`run` follows a `start` that succeeded");
+        self.failed = false;
+        let attached = self.attached.as_mut().expect("`run` follows a `start` that succeeded");
+        let error = match self.failure.take() {
+            Some(error) => error,
+            None => {
+                let Err(error) = attached.follow(context).await;
+                error
+            }
+        };
+        // After these, the supervisor gives up, and another node may do better.
+        self.failed = !matches!(error.code, Code::InvalidRequest | Code::AuthFailure);
+        Err(error)
+    }
+
+    async fn stop(&mut self) {
+        if !self.failed
+            && let Some(Attached { turn, follower, .. }) = self.attached.take()
+        {
+            drop(follower);
+            turn.give_up().await;
+        }
+    }
+}
+
+impl Attached {
+    async fn follow(&mut self, context: &Context) -> Result<Infallible, Error> {
+        let Self { client, journal, turn, follower, .. } = self;
         loop {
-            follower.step().await?;
-            context.succeeded();
+            let Some(following) = follower else {
+                if !turn.is_ours() {
+                    context.succeeded();
+                    turn.changed().await;
+                    continue;
+                }
+                *follower =
+                    Some(Follower::resume(context.bus(), client.clone(), journal.clone()).await?);
+                continue;
+            };
+            tokio::select! {
+                biased;
+                () = turn.changed() => *follower = None,
+                stepped = following.step() => stepped.map(|()| context.succeeded())?,
+            }
         }
     }
 }

@@ -34,7 +34,7 @@ pub struct Waiting {
 
 impl State {
     pub fn new(journal: Journal, settings: &Settings) -> Self {
-        Self { journal, space: format!("matrix {} {}", settings.name, settings.user) }
+        Self { journal, space: space(settings) }
     }
 
     /// The cursor, the rooms behind it, and the waiting messages in their order.
@@ -76,6 +76,11 @@ impl Waiting {
     fn key(&self) -> String {
         format!("{WAITING}{:020}", self.place)
     }
+}
+
+/// What the journal knows this bridge by.
+pub fn space(settings: &Settings) -> String {
+    format!("matrix {} {}", settings.name, settings.user)
 }
 
 pub fn failed(error: pillion_journal::Error) -> Error {

@@ -252,7 +252,7 @@ impl Journal {
     }
 
     /// Ends the runs that have gone silent. A store that cannot be written can still be read.
-    async fn settle(&self) {
+    pub(crate) async fn settle(&self) {
         self.catch_up().await;
         if let Err(error) = self.store.expire_runs(std::time::Duration::ZERO).await {
             tracing::warn!(%error, "cannot end the runs that have gone silent");

@@ -140,6 +140,11 @@ impl Tally {
         self.settle(now);
     }
 
+    /// Whether the run is not running, and nothing has arrived for it since `time`.
+    pub fn was_over_by(&self, time: i64) -> bool {
+        self.run.status != RunStatus::Running && self.heard < time
+    }
+
     /// When the summary will change if nothing more is heard.
     pub fn due(&self) -> Option<i64> {
         let after = |time: i64, wait: Duration| time.saturating_add(wait.as_nanos() as i64);

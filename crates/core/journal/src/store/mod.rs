@@ -16,6 +16,7 @@ mod found;
 mod jobs;
 mod postgres;
 mod sqlite;
+pub mod tables;
 mod terms;
 mod thread;
 
@@ -27,6 +28,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use pillion_wire::Text;
 
+pub(crate) use self::append::RunRow;
 pub use self::postgres::Postgres;
 use self::postgres::{Pool, Session};
 use self::sqlite::Database;

@@ -1,11 +1,13 @@
 //! The journal through its public API, on either store: see `site`.
 
+mod export;
 mod ingest;
 mod listing;
 mod nodes;
 mod postgres;
 mod recorder;
 mod redaction;
+mod removal;
 mod runs;
 mod site;
 mod store;

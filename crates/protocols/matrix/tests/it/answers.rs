@@ -179,3 +179,22 @@ async fn a_gap_is_answered_only_from_where_we_joined() {
     rig.start(config()).await;
     assert_eq!(rig.server.bodies(A, 4).await, ["A", "B", "C", "D"]);
 }
+
+#[tokio::test]
+async fn one_of_two_nodes_answers_and_the_other_takes_over() {
+    let (rig, first) = started().await;
+    let (bus, runner) = (Bus::memory(), pillion_bus::bridge::Runner::default());
+    let (second, mut extensions) = (Agent::serve(&bus).await, pillion_bus::Extensions::new());
+    extensions.insert(rig.journal.clone());
+    let built = crate::build(&rig.server.url, config(), json!({})).unwrap();
+    runner.start(&bus, vec![built], extensions).await.unwrap();
+    rig.server.say(A, "one");
+    rig.server.say(A, "wait");
+    first.until_asked(2).await;
+    assert!(second.asked.lock().is_empty());
+
+    rig.runner.stop().await;
+    second.permits.add_permits(1);
+    assert_eq!(rig.server.bodies(A, 2).await, ["ONE", "WAIT"]);
+    assert_eq!(*second.asked.lock(), ["wait"]);
+}

@@ -38,6 +38,18 @@ impl Experience {
         self.catch_up().await.map(drop)
     }
 
+    /// Drops all that was worked out from events of `project` that have been erased. Vectors that
+    /// clients uploaded for its lessons go too if the `whole` project has.
+    pub async fn forget(&self, project: &str, whole: bool) -> Result<()> {
+        // Only once no process knows an erased lesson will none embed it again.
+        self.rebuild().await?;
+        let tables = [Table::Vectors, Table::Requests].into_iter();
+        let keys = tables.chain(whole.then_some(Table::Uploads));
+        let keys: Vec<_> = keys.map(|table| Key::of(table).text(project)).collect();
+        let clear = move |view: &dyn View| keys.iter().try_for_each(|key| key.clear(view));
+        Ok(self.journal().view(ViewAccess::Write, clear).await?)
+    }
+
     /// Takes in every event that has been acknowledged, and gives the view's revision.
     pub(crate) async fn catch_up(&self) -> Result<u64> {
         let (mut head, last) =

@@ -158,9 +158,7 @@ impl Appending for Log<'_> {
     }
 
     fn add_job(&mut self, run: &Run) -> Result<()> {
-        let job = (Line::Quick as i16, run.project.clone(), run.id.clone());
-        let next = self.rows.jobs.len();
-        self.rows.jobs.entry(job).or_insert(next);
+        self.rows.ask(Line::Quick, run.project.clone(), run.id.clone());
         Ok(())
     }
 }
@@ -178,7 +176,7 @@ pub(super) struct Rows {
     feed: Vec<i64>,
     pub content: Vec<Node>,
     /// By line, project and run, each with its turn.
-    pub jobs: HashMap<(i16, String, String), usize>,
+    jobs: HashMap<(i16, String, String), usize>,
 }
 
 impl Rows {
@@ -201,6 +199,11 @@ impl Rows {
         terms::postings(seq, record, false, |place, posting| {
             self.postings.entry(place).or_insert(posting).include(posting);
         });
+    }
+
+    pub fn ask(&mut self, line: Line, project: String, run: String) {
+        let next = self.jobs.len();
+        self.jobs.entry((line as i16, project, run)).or_insert(next);
     }
 
     pub fn write(&self, db: &Connection, moved: &[RunRow], commit: bool) -> Result<()> {

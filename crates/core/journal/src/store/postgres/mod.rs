@@ -11,6 +11,7 @@ mod open;
 mod runs;
 mod search;
 mod small;
+mod tables;
 mod tls;
 mod view;
 

@@ -75,6 +75,11 @@ impl Index {
         });
     }
 
+    /// Takes every place up to `seq` as given out.
+    pub fn skip_to(&mut self, seq: i64) {
+        self.last = self.last.max(seq);
+    }
+
     /// The last record and the size of the tail.
     pub fn extent(&self) -> (i64, usize) {
         (self.last, self.bytes)

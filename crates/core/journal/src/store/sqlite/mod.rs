@@ -9,6 +9,7 @@ mod runs;
 mod search;
 mod sieve;
 mod state;
+mod tables;
 mod tokens;
 mod view;
 

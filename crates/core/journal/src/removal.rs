@@ -1,0 +1,213 @@
+//! Prunes and erases. Both go along the log in short transactions, so recording goes on meanwhile,
+//! and what an interrupted pass leaves is removed by the next.
+
+use foldhash::HashSet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::error::{Error, Result};
+use crate::event::nanos;
+use crate::record::Record;
+use crate::store::tables::{Access, Only, Tables};
+use crate::{Journal, Scope};
+
+/// What to prune.
+#[derive(Clone, Debug, Default)]
+pub struct Prune {
+    /// Runs go that are not running, and of which nothing has been received since this time. So do
+    /// the events of no run that were received before it.
+    pub before: Timestamp,
+    /// Without it, every project of the scope.
+    pub project: Option<String>,
+    /// Only count.
+    pub dry_run: bool,
+}
+
+/// What has gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removed {
+    /// Runs.
+    pub runs: u64,
+    /// Events.
+    pub events: u64,
+}
+
+impl Journal {
+    /// Removes old runs and events. Knowledge stays, and so do the events that it cites.
+    pub async fn prune(&self, prune: Prune, scope: &Scope) -> Result<Removed> {
+        let projects = scope.narrow(prune.project.as_deref())?;
+        self.settle().await;
+        let mut pass = Pass::new(projects, Rule::Old(nanos(prune.before)));
+        pass.dry_run = prune.dry_run;
+        Ok(self.advance(pass, self.reached().await?).await?.removed)
+    }
+
+    /// If a SQLite store uses more than `bytes`, prunes the oldest runs until a quarter is free.
+    pub async fn prune_to_size(&self, bytes: u64) -> Result<Removed> {
+        let mut pass = Pass::new(None, Rule::Old(i64::MAX));
+        if self.store.size().await? > bytes {
+            self.settle().await;
+            let end = self.reached().await?;
+            while pass.after < end && self.store.size().await? > bytes / 4 * 3 {
+                let first = move |tables: &mut dyn Tables| tables.log(pass.after, Only::All);
+                let next = self.store.tables(Access::Read, first).await?;
+                let start = next.first().map_or(end, |row| row.seq).min(end);
+                pass = self.advance(pass, start + (end - start) / 8).await?;
+            }
+        }
+        Ok(pass.removed)
+    }
+
+    /// Removes every event of a run, or without one of the whole project, knowledge too, and the
+    /// content that nothing else uses. The view of knowledge must then be made again, and after that
+    /// [`Self::scrub`] takes the bytes off the disk.
+    pub async fn erase(&self, project: &str, run: Option<&str>, scope: &Scope) -> Result<Removed> {
+        if run == Some("") {
+            return Err(Error::Invalid("the run's id is blank".into()));
+        }
+        let projects = scope.narrow(Some(project))?;
+        self.flush().await?;
+        let mut pass = Pass::new(projects, Rule::Erase(run.map(Into::into)));
+        // An earlier pass may have been interrupted before its sweep.
+        pass.freed_content = true;
+        Ok(self.advance(pass, self.reached().await?).await?.removed)
+    }
+
+    /// Rewrites the store, so that its files keep no trace of what was removed. Every node waits.
+    pub async fn scrub(&self) -> Result<()> {
+        self.store.scrub().await
+    }
+
+    async fn reached(&self) -> Result<i64> {
+        self.store.tables(Access::Read, |tables| tables.reached()).await
+    }
+
+    /// Takes `pass` up to the place `end`.
+    async fn advance(&self, mut pass: Pass, end: i64) -> Result<Pass> {
+        let mut reading = matches!(pass.rule, Rule::Old(_));
+        while reading {
+            let read = move |tables: &mut dyn Tables| Ok((pass.cited.read(tables)?, pass));
+            (reading, pass) = self.store.tables(Access::Read, read).await?;
+            reading &= pass.cited.after < end;
+        }
+        let access = if pass.dry_run { Access::Read } else { Access::Write };
+        while pass.after < end {
+            let step = move |tables: &mut dyn Tables| pass.step(tables, end).map(|()| pass);
+            pass = self.store.tables(access, step).await?;
+        }
+        if std::mem::take(&mut pass.freed_content) {
+            self.sweep().await?;
+        }
+        Ok(pass)
+    }
+}
+
+enum Rule {
+    /// What was over by this time.
+    Old(i64),
+    /// This run, or all.
+    Erase(Option<String>),
+}
+
+struct Pass {
+    projects: Option<Vec<String>>,
+    rule: Rule,
+    dry_run: bool,
+    /// The place in the log up to which it has come.
+    after: i64,
+    cited: Cited,
+    removed: Removed,
+    freed_content: bool,
+}
+
+impl Pass {
+    fn new(projects: Option<Vec<String>>, rule: Rule) -> Self {
+        let (dry_run, after, cited, removed, freed_content) = Default::default();
+        Self { projects, rule, dry_run, after, cited, removed, freed_content }
+    }
+
+    fn step(&mut self, tables: &mut dyn Tables, end: i64) -> Result<()> {
+        let before = if let Rule::Old(before) = self.rule { before } else { i64::MAX };
+        let from = self.after;
+        let mut rows = tables.log(from, Only::All)?;
+        // Times of receipt never fall along the log.
+        let due = rows.partition_point(|row| row.seq <= end && row.received < before);
+        self.after = rows.last().filter(|_| due == rows.len()).map_or(end, |last| last.seq);
+        rows.truncate(due);
+
+        let records = rows.into_iter().filter_map(|row| row.record().map(|record| (row, record)));
+        let records: Vec<_> = records.filter(|(_, record)| self.concerns(record)).collect();
+        let names = records.iter().map(|(_, record)| name(record));
+        let mut runs = tables.runs(&names.filter(|(_, run)| !run.is_empty()).collect())?;
+        let mut gone = records;
+        if let Rule::Old(_) = self.rule {
+            while self.cited.read(tables)? {}
+            let live: Vec<_> = runs.extract_if(.., |row| !row.tally.was_over_by(before)).collect();
+            let live = live.iter().map(|row| (&*row.tally.run.project, &*row.tally.run.id));
+            let live: HashSet<_> = live.collect();
+            gone.retain(|(_, record)| !live.contains(&name(record)) && !self.cited.holds(record));
+        }
+        // A dry run meets a run again in each stretch that holds a part of it.
+        self.removed.runs +=
+            runs.iter().filter(|row| !self.dry_run || row.seq > from).count() as u64;
+        for (_, record) in &gone {
+            record.outline(|_, _| self.removed.events += 1);
+        }
+        if self.dry_run || (gone.is_empty() && runs.is_empty()) {
+            return Ok(());
+        }
+        self.freed_content |= gone.iter().any(|(_, record)| !record.trees().is_empty());
+        tables.remove(&gone, &runs)
+    }
+
+    fn concerns(&self, record: &Record) -> bool {
+        let (project, run) = name(record);
+        let named = self.projects.as_ref().is_none_or(|all| all.iter().any(|one| one == project));
+        named
+            && match (&self.rule, record) {
+                (Rule::Erase(only), _) => only.as_ref().is_none_or(|only| only == run),
+                // These say only that a run has been read.
+                (_, Record::Event(event)) if event.r#type.starts_with("knowledge.extraction.") => {
+                    true
+                }
+                _ => !record.is_about_knowledge(),
+            }
+    }
+}
+
+fn name(record: &Record) -> (&str, &str) {
+    let labels = record.labels();
+    (labels.project, labels.run)
+}
+
+/// Hashes of the ids that knowledge up to the place `after` gives as evidence.
+#[derive(Default)]
+struct Cited {
+    after: i64,
+    ids: HashSet<u64>,
+}
+
+impl Cited {
+    /// Takes in the next stretch, and says whether there was one.
+    fn read(&mut self, tables: &dyn Tables) -> Result<bool> {
+        let rows = tables.log(self.after, Only::Knowledge)?;
+        for row in &rows {
+            self.after = row.seq;
+            let Some(Record::Event(event)) = row.record() else { continue };
+            for id in event.evidence.iter().map(|evidence| evidence.r#ref.trim()) {
+                self.ids.insert(Self::hash(id, false));
+                self.ids.extend(id.rsplit_once('/').map(|(call, _)| Self::hash(call, true)));
+            }
+        }
+        Ok(!rows.is_empty())
+    }
+
+    fn holds(&self, record: &Record) -> bool {
+        self.ids.contains(&Self::hash(record.labels().id.trim(), matches!(record, Record::Call(_))))
+    }
+
+    fn hash(id: &str, of_call: bool) -> u64 {
+        xxh3_64_with_seed(id.as_bytes(), of_call.into())
+    }
+}
