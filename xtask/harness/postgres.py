@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness.lab import ENVIRONMENT, Arg, Lab, free_port
+from harness.lab import ENVIRONMENT, Lab, free_port
 from harness.peers import peer
 
 PASSWORD = "test-only"
@@ -77,11 +77,11 @@ class Postgres:
 
     def sql(self, query: str, url: str | None = None) -> str:
         """What `psql` prints, with no headings."""
-        return self.run("psql", "-XAt", "-c", query, url or self.url).strip()
+        return self._lab.run(self.program("psql"), "-XAt", "-c", query, url or self.url).strip()
 
-    def run(self, program: str, *words: Arg) -> str:
-        """Runs one of PostgreSQL's client programs."""
-        return self._lab.run(_programs() / program, *words)
+    def program(self, name: str) -> Path:
+        """One of PostgreSQL's programs."""
+        return _programs() / name
 
     def file(self, name: str, text: str) -> Path:
         """Writes a file that only the server's user can read, such as a key."""

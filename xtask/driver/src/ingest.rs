@@ -1,19 +1,21 @@
-//! The ingest rows. `programs/sqlite_ingest.py` is their counterpart.
+//! The ingest rows. `programs/*_ingest.py` are their counterparts.
 
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use pillion::Timestamp;
-use pillion::journal::{Batch, Context, Event, Journal, Scope, Source};
+use pillion::journal::{Batch, Context, Event, Journal, Postgres, Scope, Source};
 use serde_json::value::RawValue;
 
 const EVENTS_IN_A_RUN: usize = 20;
 
 /// Adds events with random ids in full batches, waiting for each to be durable, and prints the
 /// events per second.
-pub async fn measure(file: &Path, data: String, events: usize) -> Result<()> {
-    let journal = Journal::open(file).await?;
+pub async fn measure(store: &str, data: String, events: usize) -> Result<()> {
+    let journal = match store.contains("://") {
+        true => Journal::connect(&Postgres::parse(store)?).await?,
+        false => Journal::open(store).await?,
+    };
     let source = Source { id: "bench".into(), integration: "rust".into(), ..Source::default() };
     let data = Some(RawValue::from_string(data)?);
     let template = Event { data, ..Event::new(source, "tool.completed") };

@@ -40,8 +40,8 @@ enum Command {
     LimitedCall(Load),
     /// Echo JSON over HTTP with nothing but hyper and serde
     BareHttp { port: u16 },
-    /// Add events that carry `data` to a journal
-    Ingest { file: PathBuf, data: String, events: usize },
+    /// Add events that carry `data` to a journal, in a file or at a PostgreSQL URL
+    Ingest { store: String, data: String, events: usize },
     /// Only write and sync that data
     BareIngest { file: PathBuf, data: String, events: usize },
     /// Embed texts, one at a time
@@ -65,7 +65,7 @@ async fn main() -> Result<()> {
         }
         Command::LimitedCall(load) => fleet::call_limited(load).await,
         Command::BareHttp { port } => bare::http(port).await,
-        Command::Ingest { file, data, events } => ingest::measure(&file, data, events).await,
+        Command::Ingest { store, data, events } => ingest::measure(&store, data, events).await,
         Command::BareIngest { file, data, events } => bare::sync(&file, &data, events),
         Command::Embed { seconds, texts } => embed::measure(seconds, &texts).await,
         Command::Peer { nats } => peer::serve(&nats).await,
