@@ -41,12 +41,9 @@ class Postgres:
         self.folder = Path(lab.enter_context(tempfile.TemporaryDirectory(prefix="pillion-pg-")))
         _hand_over(self.folder)
         self.data = self.folder / "data"
-        lab.run(
-            *(*AS_OWNER, _programs() / "initdb", "--pgdata", self.data, "--username=pillion"),
-            *("--auth=scram-sha-256", "--pwfile", self.file("password", PASSWORD)),
-            *("--encoding=UTF8", "--no-locale", "--no-sync"),
-            cwd=self.folder,
-        )
+        options = ["--auth=scram-sha-256", f"--pwfile={self.file('password', PASSWORD)}"]
+        options += ["--username=pillion", "--encoding=UTF8", "--no-locale", "--no-sync"]
+        lab.run(*AS_OWNER, self.program("initdb"), self.data, *options, cwd=self.folder)
         self.start()
         self.url = self.database()
 
@@ -55,7 +52,7 @@ class Postgres:
         settings = [f"port={self.port}", "listen_addresses=127.0.0.1", "unix_socket_directories="]
         options = [word for setting in settings + self.settings for word in ("-c", setting)]
         process = self.process = self._lab.start(
-            *AS_OWNER, _programs() / "postgres", "-D", self.data, *options, cwd=self.folder
+            *AS_OWNER, self.program("postgres"), "-D", self.data, *options, cwd=self.folder
         )
         # Unlike a kill, this gives back the server's shared memory.
         self._lab.callback(process.stop, signal.SIGQUIT)

@@ -115,6 +115,12 @@ def test_ten_agents_share_one_store(lab, postgres):
     assert task["id"] in runs(first)
     assert a2a(last, "GetTask", id=task["id"])["status"]["state"] == "TASK_STATE_COMPLETED"
 
+    case = {"schema_version": "target-invocation-v1", "run_id": "e", "case_id": "c"}
+    ids = {"x-aibeat-run-id": "e", "x-aibeat-case-id": "c"}
+    case_sent = {**case, "input": {"text": "hello"}}
+    first.http.post("/v1/agent/invocations", json=case_sent, headers=ids).raise_for_status()
+    assert first.get("/v1/evidence/e")["events"] == last.get("/v1/evidence/e")["events"] != []
+
     made = json.loads(first.cli("token", "create", "ci", "--json"))
     bearer = {"authorization": f"Bearer {made['token']}"}
 

@@ -32,12 +32,15 @@ pub struct Place {
 }
 
 impl Place {
-    /// What a command that we suggest needs at its end, to mean the same data folder.
+    /// What a command that we suggest needs at its end, to mean the same record.
     pub fn data_flag(&self) -> String {
-        match self.data.to_string_lossy() {
+        let data = match self.data.to_string_lossy() {
             usual if usual == ".pillion" => String::new(),
             data => format!(" --data {}", shlex::try_quote(&data).unwrap_or_default()),
-        }
+        };
+        // The URL itself may hold a password.
+        let typed = self.store != std::env::var("PILLION_STORE").ok();
+        if typed { data + " --store URL" } else { data }
     }
 
     pub fn config(&self) -> Result<Config, NodeError> {

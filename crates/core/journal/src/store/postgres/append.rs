@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use tokio_postgres::Row;
 
 use super::connection::Params;
-use super::{Connection, LOCK_LOG, NOW, Session, jobs, runs, search};
+use super::{Connection, LOCK_LOG, Session, jobs, runs, search};
 use crate::content::Node;
 use crate::error::Result;
 use crate::list::{Filter, Page, Position};
@@ -19,10 +19,12 @@ use crate::store::terms::{self, Posting};
 use crate::store::thread::Writer;
 use crate::{Event, IngestStatus, Line, Run};
 
-/// The last place that has been given out, the last time of receipt, and the number of sweeps.
-pub(super) const HEAD: &str =
-    "SELECT greatest(seq, reached), coalesce(received, 0), sweeps FROM marks
-    LEFT JOIN (SELECT seq, received FROM log ORDER BY seq DESC LIMIT 1) last ON true";
+/// The last place that has been given out, the last time of receipt, the number of sweeps, and now.
+pub(super) const HEAD: &str = concat!(
+    "SELECT greatest(seq, reached), coalesce(received, 0), sweeps, ",
+    now!(),
+    " FROM marks LEFT JOIN (SELECT seq, received FROM log ORDER BY seq DESC LIMIT 1) last ON true"
+);
 
 /// One message to the server must stay well below 1 GiB.
 const MESSAGE: usize = 64 << 20;
@@ -39,7 +41,6 @@ impl Writer for Session {
             let read = db.pipeline(&[
                 ("BEGIN", &[]),
                 (LOCK_LOG, &[]),
-                (NOW, &[]),
                 (HEAD, &[]),
                 ("SELECT key, shape, body FROM log WHERE key = ANY($1)", &[&keys]),
                 (runs::BY_KEY, &[&run_keys]),
@@ -51,14 +52,15 @@ impl Writer for Session {
                     return db.script("ROLLBACK").map(|()| statuses.clone());
                 }
             }
-            let (now, head): (i64, _) = (read[2][0].get(0), &read[3][0]);
+            let head = &read[2][0];
+            let now: i64 = head.get(3);
             sweeps.store(head.get(2), Relaxed);
-            let known = read[5].iter().filter_map(runs::decode);
+            let known = read[4].iter().filter_map(runs::decode);
             let mut log = Log {
                 db,
                 next_seq: head.get::<_, i64>(0) + 1,
                 received: now.max(head.get(1)),
-                stored: read[4].iter().fold(HashMap::default(), |mut by_key, row| {
+                stored: read[3].iter().fold(HashMap::default(), |mut by_key, row| {
                     by_key.entry(row.get(0)).or_default().push(row);
                     by_key
                 }),
@@ -207,10 +209,12 @@ impl Rows {
     }
 
     pub fn write(&self, db: &Connection, moved: &[RunRow], commit: bool) -> Result<()> {
-        const LOG: &str = "INSERT INTO log SELECT * FROM unnest($1::bigint[], $2::bigint[],
-            $3::bigint[], $4::boolean[], $5::smallint[], $6::bytea[])";
-        const POSTINGS: &str = "INSERT INTO postings SELECT * FROM unnest($1::bigint[],
-            $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[])";
+        // In the select list, `unnest` streams its rows; after `FROM` it would store them first.
+        const LOG: &str = "INSERT INTO log SELECT unnest($1::bigint[]), unnest($2::bigint[]),
+            unnest($3::bigint[]), unnest($4::boolean[]), unnest($5::smallint[]), unnest($6::bytea[])";
+        const POSTINGS: &str = "INSERT INTO postings
+            SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::bigint[]),
+                unnest($4::bigint[]), unnest($5::bigint[]), unnest($6::bigint[])";
         const CONTENT: &str = "INSERT INTO content
             SELECT * FROM unnest($1::bytea[], $2::boolean[], $3::bytea[]) ON CONFLICT DO NOTHING";
         const FEED: &str = "INSERT INTO view_feed SELECT unnest($1::bigint[])";

@@ -3,6 +3,13 @@
 //! Writers of the log take turns by a lock that they hold until they commit. So places in the log
 //! are given out in the order of commits, and whoever follows it can skip nothing.
 
+/// The server's time, in nanoseconds.
+macro_rules! now {
+    () => {
+        "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint * 1000"
+    };
+}
+
 mod address;
 mod append;
 mod connection;
@@ -32,8 +39,6 @@ const POOL: u32 = 4;
 
 /// How long work waits for a database that has gone, as in a restart. After that it fails at once.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-const NOW: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint * 1000";
 
 // The locks' first number is "PILN".
 const LOCK_LOG: &str = "SELECT pg_advisory_xact_lock(1346980942, 1)";
@@ -97,7 +102,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn now(&mut self) -> Result<i64> {
-        self.repeatable(|db| Ok(db.query(NOW, &[])?[0].get(0)))
+        self.repeatable(|db| Ok(db.query(concat!("SELECT ", now!()), &[])?[0].get(0)))
     }
 
     /// Does `work`, and does it again if the connection is lost meanwhile.

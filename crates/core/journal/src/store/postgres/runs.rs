@@ -16,8 +16,9 @@ use crate::store::terms::{self, Key};
 
 pub(super) const BY_KEY: &str = "SELECT seq, tally FROM runs WHERE key = ANY($1)";
 
-pub(super) const SAVE: &str = "INSERT INTO runs SELECT * FROM unnest($1::bigint[], $2::bigint[],
-        $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bytea[])
+pub(super) const SAVE: &str = "INSERT INTO runs
+    SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::bigint[]), unnest($4::bigint[]),
+        unnest($5::bigint[]), unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bytea[])
     ON CONFLICT (seq) DO UPDATE SET status = excluded.status, target = excluded.target,
         started = excluded.started, due = excluded.due, tally = excluded.tally";
 
