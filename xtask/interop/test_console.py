@@ -172,6 +172,24 @@ def test_a_page_on_another_port_cannot_act(lab, page, options):
     assert node.get("/v1/console/node")["paused"] is False
 
 
+def test_verbs_work_from_a_console_under_any_name(lab):
+    node = Node(lab, {})
+    pause = {"jsonrpc": "2.0", "id": 1, "method": "a2a.Pause", "params": {}}
+    for site, paused in [("cross-site", False), ("same-site", False), ("same-origin", True)]:
+        headers = {"origin": "https://pillion.example", "sec-fetch-site": site}
+        node.http.post("/mcp", json=pause, headers=headers)
+        assert node.get("/v1/console/node")["paused"] is paused
+
+
+def test_codes_are_bounded_and_are_no_tokens(lab):
+    node = Node(lab, {})
+    codes = [node.http.post("/v1/console/codes").json() for _ in range(65)]
+    bearer = {"authorization": f"Bearer {codes[-1]['code']}"}
+    assert node.http.get("/v1/runs", headers=bearer).status_code == 401
+    replies = [node.http.post("/v1/console/session", json=code) for code in codes]
+    assert [reply.status_code for reply in replies] == [401] + [201] * 64
+
+
 def test_runs_are_found_read_compared_and_made_cases(lab, page):
     shop = Shop(lab)
     sign_in(page, shop.node)
