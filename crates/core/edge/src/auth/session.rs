@@ -20,10 +20,11 @@ impl Auth {
     /// A code for one session with the rights of `caller`, but none over tokens. The session ends
     /// no later than the caller's own token or session.
     pub fn invite(&self, caller: &Caller) -> SecretString {
-        let mut guest =
+        let mut visitor =
             Caller::new(&caller.subject, caller.role.min(Role::Operator), caller.projects.clone());
-        guest.revoked = caller.revoked.child_token();
-        self.0.sessions.codes.add(Arc::new(guest), CODE_LIFE)
+        visitor.revoked = caller.revoked.child_token();
+        visitor.ingest = Arc::clone(&caller.ingest);
+        self.0.sessions.codes.add(Arc::new(visitor), CODE_LIFE)
     }
 
     /// A code for the person who started this process.
@@ -34,13 +35,13 @@ impl Auth {
     /// Uses `code` up, and gives the token of its session.
     pub fn redeem(&self, code: &str) -> Option<SecretString> {
         let Sessions { codes, tokens } = &self.0.sessions;
-        let guest = codes.0.write().remove(&hash(code.as_bytes())).filter(Pass::is_live)?.caller;
-        let ended = guest.revoked.clone();
+        let visitor = codes.0.write().remove(&hash(code.as_bytes())).filter(Pass::is_live)?.caller;
+        let ended = visitor.revoked.clone();
         tokio::spawn(async move {
             ended.run_until_cancelled(tokio::time::sleep(SESSION_LIFE)).await;
             ended.cancel();
         });
-        Some(tokens.add(guest, SESSION_LIFE))
+        Some(tokens.add(visitor, SESSION_LIFE))
     }
 
     /// Ends the session that `caller` came by, if they came by one.

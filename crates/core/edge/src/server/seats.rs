@@ -29,7 +29,7 @@ pub(super) struct Seats {
 #[derive(Default)]
 struct Taken {
     total: usize,
-    /// By the address of the caller, which its seats keep alive.
+    /// By the address of the caller's `ingest`, which its sessions share and its seats keep alive.
     by_caller: HashMap<usize, usize>,
 }
 
@@ -46,7 +46,7 @@ impl Seats {
 
     /// A caller may have three quarters of what the others leave, so some are always left.
     pub fn take(self: &Arc<Self>, caller: &Arc<Caller>) -> Result<Seat, Error> {
-        let (mut taken, key) = (self.taken.lock(), Arc::as_ptr(caller).addr());
+        let (mut taken, key) = (self.taken.lock(), Arc::as_ptr(&caller.ingest).addr());
         let own = taken.by_caller.get(&key).copied().unwrap_or(0);
         if own >= 3 * self.most.saturating_sub(taken.total) {
             let why = format!(
@@ -65,7 +65,7 @@ impl Drop for Seat {
     fn drop(&mut self) {
         let mut taken = self.seats.taken.lock();
         taken.total -= 1;
-        let key = Arc::as_ptr(&self.caller).addr();
+        let key = Arc::as_ptr(&self.caller.ingest).addr();
         if let Some(own @ 2..) = taken.by_caller.remove(&key) {
             taken.by_caller.insert(key, own - 1);
         }
