@@ -40,20 +40,17 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// A running child and all that it starts. Dropping this kills them at once.
+/// A watched process group. Dropping this kills all that is in it at once.
 #[derive(Debug)]
-pub struct Process {
-    child: Child,
-    group: Pid,
+pub struct Group {
+    id: Pid,
     /// Never waited for while we signal its group, so that the id cannot pass to another.
     _watchdog: Child,
-    stderr: Arc<Mutex<VecDeque<u8>>>,
-    stderr_reader: JoinHandle<()>,
 }
 
-impl Process {
-    /// Starts `command` with pipes for stdin and stdout. The end of its stderr is kept.
-    pub fn spawn(mut command: Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+impl Group {
+    /// Starts `command` in a new group.
+    pub fn spawn(command: &mut Command) -> io::Result<(Self, Child)> {
         // The watchdog comes first, so that there is no moment when the child is unwatched.
         let watchdog = self::command("/bin/sh")
             .args(["-c", WATCHDOG])
@@ -67,14 +64,37 @@ impl Process {
             .map_err(|error| {
                 io::Error::other(format!("cannot run /bin/sh to watch it: {error}"))
             })?;
-        let group = watchdog.id().expect("it has not been waited for").cast_signed();
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(group)
-            .kill_on_drop(true)
-            .spawn()?;
+        let id = watchdog.id().expect("it has not been waited for").cast_signed();
+        let child = command.process_group(id).kill_on_drop(true).spawn()?;
+        Ok((Self { id: Pid::from_raw(id), _watchdog: watchdog }, child))
+    }
+
+    fn signal(&self, signal: Signal) {
+        // This fails only if nobody is left in the group.
+        let _ = killpg(self.id, signal);
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}
+
+/// A running child and all that it starts. Dropping this kills them at once.
+#[derive(Debug)]
+pub struct Process {
+    group: Group,
+    child: Child,
+    stderr: Arc<Mutex<VecDeque<u8>>>,
+    stderr_reader: JoinHandle<()>,
+}
+
+impl Process {
+    /// Starts `command` with pipes for stdin and stdout. The end of its stderr is kept.
+    pub fn spawn(mut command: Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (group, mut child) = Group::spawn(&mut command)?;
         let (Some(stdin), Some(stdout), Some(pipe)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -82,8 +102,7 @@ impl Process {
         };
         let stderr = Arc::default();
         let stderr_reader = tokio::spawn(keep_tail(pipe, Arc::clone(&stderr)));
-        let group = Pid::from_raw(group);
-        Ok((Self { child, group, _watchdog: watchdog, stderr, stderr_reader }, stdin, stdout))
+        Ok((Self { group, child, stderr, stderr_reader }, stdin, stdout))
     }
 
     /// Waits for the child itself to exit. Cancelling this loses nothing.
@@ -106,10 +125,10 @@ impl Process {
     /// itself, then `SIGTERM`, then `SIGKILL`. Afterwards [`Self::stderr_tail`] is complete.
     pub async fn stop(&mut self) -> io::Result<ExitStatus> {
         if timeout(GRACE, self.child.wait()).await.is_err() {
-            self.signal(Signal::SIGTERM);
+            self.group.signal(Signal::SIGTERM);
             let _ = timeout(GRACE, self.child.wait()).await;
         }
-        self.signal(Signal::SIGKILL);
+        self.group.signal(Signal::SIGKILL);
         // The child may have left the group. This fails only if it has exited.
         let _ = self.child.start_kill();
         if !self.stderr_reader.is_finished() {
@@ -117,16 +136,10 @@ impl Process {
         }
         self.child.wait().await
     }
-
-    fn signal(&self, signal: Signal) {
-        // This fails only if nobody is left in the group.
-        let _ = killpg(self.group, signal);
-    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
         self.stderr_reader.abort();
     }
 }

@@ -5,6 +5,7 @@ mod bus;
 mod case;
 mod certs;
 mod client;
+mod conform;
 mod console;
 mod ctl;
 mod demo;
@@ -89,6 +90,8 @@ enum Command {
     Ctl(ctl::Ctl),
     /// Make a local CA, and certificates for a server and its clients
     Certs(certs::Certs),
+    /// Test any agent binary against the Agent Control Contract
+    Conform(conform::Conform),
     /// Make, list and revoke tokens
     Token(token::Token),
     /// Serve the demo's toy shop as an MCP server on stdin and stdout
@@ -123,6 +126,7 @@ impl Command {
             Self::Eval(command) => command.run().await,
             Self::Ctl(command) => command.run().await,
             Self::Certs(command) => command.run(),
+            Self::Conform(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),
         }

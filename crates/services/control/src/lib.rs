@@ -1,6 +1,7 @@
 //! The Agent Control Contract: managed agents, the operator verbs, and a conformance suite.
 
 pub mod certs;
+pub mod conform;
 pub mod ctl;
 pub mod verbs;
 
