@@ -112,12 +112,18 @@ def behind_a_proxy(edits: Edits, certificates: ssl.VerifyMode = ssl.CERT_REQUIRE
     """Takes over the mTLS listener, and lets Pillion serve plaintext behind it."""
     if "--serve-cert" not in COMMAND or "--capabilities" in COMMAND:
         return run()
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(take("--serve-cert"), take("--serve-key"))
-    tls.load_verify_locations(take("--serve-client-ca"))
-    tls.verify_mode = certificates
-    proxy = Proxy(urlsplit(take("--serve-mcp")).port or 0, hidden_address(), edits)
-    proxy.socket = tls.wrap_socket(proxy.socket, server_side=True)
+    cert, key, client_ca = map(take, ("--serve-cert", "--serve-key", "--serve-client-ca"))
+
+    class Secured(Proxy):
+        def get_request(self) -> tuple[socket.socket, Any]:
+            plain, address = super().get_request()
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(cert, key)
+            tls.load_verify_locations(client_ca)
+            tls.verify_mode = certificates
+            return tls.wrap_socket(plain, server_side=True), address
+
+    proxy = Secured(urlsplit(take("--serve-mcp")).port or 0, hidden_address(), edits)
     proxy.start()
     COMMAND.extend(["--serve-mcp", f"http://{proxy.upstream}"])
     return run()
