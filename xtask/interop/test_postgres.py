@@ -250,6 +250,17 @@ def test_an_export_moves_a_live_journal_to_postgres_and_back(lab, postgres):
         assert (events(node), lessons(node)) == expected
 
 
+def test_a_format_1_database_opens_whole(lab, postgres, pytestconfig):
+    samples = pytestconfig.rootpath.parent / "crates/pillion/tests/stores"
+    load = ("-X", "-v", "ON_ERROR_STOP=1", "-f", samples / "postgres-1.sql")
+    lab.run(postgres.program("psql"), *load, postgres.url)
+    same = postgres.database()
+    pillion(lab, "import", samples / "export-1.jsonl", "--store", same)
+    for command in ("runs show last", "knowledge list --project demo", "token list"):
+        old, new = (pillion(lab, *command.split(), "--store", url) for url in (postgres.url, same))
+        assert old == new and len(old.splitlines()) > 1
+
+
 def test_retention_and_prune_leave_knowledge_and_its_evidence(lab, store):
     node = Node(lab, AGENT, *store)
     report(node, [*refund("r"), reported("open", "run.started")])

@@ -11,6 +11,18 @@ fn a_format_1_store_opens_whole() {
     let folder = Folder::with_config("knowledge: {embedding_model: none}");
     fs::create_dir(folder.path(".pillion")).unwrap();
     fs::write(folder.path(".pillion/journal.db"), include_bytes!("../stores/format-1.db")).unwrap();
+    holds_the_first_sample(&folder);
+}
+
+#[test]
+fn a_format_1_export_imports_whole() {
+    let folder = Folder::with_config("knowledge: {embedding_model: none}");
+    fs::write(folder.path("export.jsonl"), include_bytes!("../stores/export-1.jsonl")).unwrap();
+    folder.ok(&["import", "export.jsonl"]);
+    holds_the_first_sample(&folder);
+}
+
+fn holds_the_first_sample(folder: &Folder) {
     let each = |list: &Value, key: &str| {
         Value::from_iter(list.as_array().unwrap().iter().map(|item| item[key].clone()))
     };

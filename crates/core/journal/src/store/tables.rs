@@ -51,7 +51,7 @@ pub trait Tables {
 pub enum Only {
     All,
     Knowledge,
-    /// At least those that refer to content.
+    /// Those that refer to content, and enough others that no stretch reads far into the log.
     WithContent,
 }
 

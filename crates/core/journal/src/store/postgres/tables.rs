@@ -85,7 +85,9 @@ impl Tables for Transaction<'_> {
             Only::Knowledge => {
                 "seq = ANY(ARRAY(SELECT seq FROM view_feed WHERE seq > $1 ORDER BY seq LIMIT $2))"
             }
-            Only::WithContent => r#"seq > $1 AND shape = 1 AND position('"tree":' IN body) > 0"#,
+            Only::WithContent => {
+                r#"seq > $1 AND (shape = 1 AND position('"tree":' IN body) > 0 OR seq % 64 = 0)"#
+            }
         };
         let sql = format!(
             "SELECT seq, received, opens_run, shape, body FROM (

@@ -65,7 +65,9 @@ impl Tables for Transaction<'_> {
         let (from, test) = match only {
             Only::All => ("log", ""),
             Only::Knowledge => ("view_feed CROSS JOIN log USING (seq)", ""),
-            Only::WithContent => ("log", r#"AND shape = 1 AND instr(body, '"tree":')"#),
+            Only::WithContent => {
+                ("log", r#"AND (shape = 1 AND instr(body, '"tree":') OR seq % 64 = 0)"#)
+            }
         };
         let mut select = self.db.prepare_cached(&format!(
             "SELECT seq, received, opens_run, shape, CAST(body AS BLOB) FROM {from}
