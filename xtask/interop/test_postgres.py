@@ -15,6 +15,7 @@ from harness.lab import ENVIRONMENT, free_port, wait_for
 from harness.node import ECHO, Node, pillion
 from harness.peers import binary
 from harness.postgres import PASSWORD, Postgres
+from harness.provider import Provider, Say
 
 # The test binaries may have to be built first.
 BUILD = 1500
@@ -115,12 +116,6 @@ def test_ten_agents_share_one_store(lab, postgres):
     assert task["id"] in runs(first)
     assert a2a(last, "GetTask", id=task["id"])["status"]["state"] == "TASK_STATE_COMPLETED"
 
-    case = {"schema_version": "target-invocation-v1", "run_id": "e", "case_id": "c"}
-    ids = {"x-aibeat-run-id": "e", "x-aibeat-case-id": "c"}
-    case_sent = {**case, "input": {"text": "hello"}}
-    first.http.post("/v1/agent/invocations", json=case_sent, headers=ids).raise_for_status()
-    assert first.get("/v1/evidence/e")["events"] == last.get("/v1/evidence/e")["events"] != []
-
     made = json.loads(first.cli("token", "create", "ci", "--json"))
     bearer = {"authorization": f"Bearer {made['token']}"}
 
@@ -130,6 +125,20 @@ def test_ten_agents_share_one_store(lab, postgres):
     wait_for(lambda: answers() == {200}, "the token to work everywhere")
     pillion(lab, "token", "revoke", made["id"], "--store", postgres.url)
     wait_for(lambda: answers() == {401}, "the token to stop everywhere")
+
+
+def test_any_node_gives_a_runs_evidence(lab, postgres):
+    provider = Provider(lab, lambda asked: Say("It has shipped."))
+    agent = {"name": "support", "type": "agent", "config": {"model": "gpt"}}
+    config = {"agent": "support", "bridges": [*provider.bridges(), agent]}
+    first, second = (Node(lab, config, "--store", postgres.url) for _ in range(2))
+    case = {"run_id": "run-1", "case_id": "case-1", "input": {"text": "Where is order 7?"}}
+    ids = {"x-aibeat-run-id": "run-1", "x-aibeat-case-id": "case-1"}
+    body = {"schema_version": "target-invocation-v1", **case}
+    first.http.post("/v1/agent/invocations", json=body, headers=ids).raise_for_status()
+    evidence = first.get("/v1/evidence/run-1")["events"]
+    assert evidence and second.get("/v1/evidence/run-1")["events"] == evidence
+    assert second.http.post("/v1/agent/invocations", json=body, headers=ids).status_code == 409
 
 
 def test_a_wrapped_agent_and_a_command_use_the_store(lab, postgres):
