@@ -31,12 +31,14 @@ class World:
         return [request for request in requests if path in (None, request["path"])]
 
 
-def test_every_request_is_signed_and_the_token_is_renewed(lab):
-    world = World(lab, LIFETIME="10")
+@pytest.mark.parametrize("strict", ["", "yes"], ids=["as-published", "rfc-9421"])
+def test_every_request_is_signed_and_the_token_is_renewed(lab, strict):
+    world = World(lab, LIFETIME="10", STRICT=strict)
     (lab.dir / "assertion").write_text("from-the-platform\n")
     code, agent = world.run("--aauth-enroll-assertion-file", lab.dir / "assertion")
     assert (code, agent.stdout.strip()) == (0, "signed and delivered")
-    assert all(request["valid"] for request in world.seen())
+    # The provider, the model and the MCP server may each refuse the first spelling, once.
+    assert sum(not request["valid"] for request in world.seen()) == (0 if strict else 3)
     assert world.seen("/enroll")[0]["body"]["enrollment_assertion"] == "from-the-platform"
     models = world.seen("/v1/chat/completions")
     assert len({request["key"]["params"]["jwt"] for request in models}) > 1

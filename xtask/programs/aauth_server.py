@@ -1,10 +1,12 @@
 """An AAuth provider, a model and an MCP server, on which PyPI's `aauth` checks every signature.
 
 Arguments: PORT PORT. The first has the provider and the model, and the second the MCP server, which
-wants bodies covered and hands out an access token. Each signed request is printed as a line of JSON.
-`FAULT` in the environment names something for the provider to get wrong.
+wants bodies covered and hands out an access token. Each signed request is printed as a JSON line.
+`FAULT` in the environment names something for the provider to get wrong. With `STRICT`, a
+signature must be spelt as RFC 9421 says, and is then respelt in the base64url that `aauth` reads.
 """
 
+import base64
 import json
 import os
 import sys
@@ -75,7 +77,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def verify(self, raw: bytes, covered: list[str]) -> bool:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        signed = [headers.get(name, "") for name in ("signature-input", "signature", "signature-key")]
+        signed = [
+            headers.get(name, "") for name in ("signature-input", "signature", "signature-key")
+        ]
+        if os.environ.get("STRICT"):
+            if not signed[1].endswith("==:"):
+                return False
+            signature = base64.b64decode(signed[1].split(":")[1], validate=True)
+            signed[1] = aauth.build_signature_header(signature)
         url = f"http://{headers['host']}{self.path}"
         try:
             return bool(
@@ -125,7 +134,12 @@ def provide(path: str, body: Any, jwk: dict[str, str]) -> Reply:
     if jwk["x"] not in enrolled:
         return 403, {"error": "not enrolled"}, {}
     now = int(time.time())
-    claims: dict[str, Any] = {"iss": PROVIDER, "sub": AGENT, "dwk": "aauth-agent.json", "jti": str(len(tokens))}
+    claims: dict[str, Any] = {
+        "iss": PROVIDER,
+        "sub": AGENT,
+        "dwk": "aauth-agent.json",
+        "jti": str(len(tokens)),
+    }
     claims |= {"iat": now, "exp": now + LIFETIME, "cnf": {"jwk": JWK if FAULT == "key" else jwk}}
     tokens.append(encode_jwt(claims, KEY, "one", "aa-agent+jwt"))
     return 200, {"agent_token": tokens[-1]}, {}
@@ -145,6 +159,8 @@ def completion(asked: Any, token: str) -> Any:
 
 
 if __name__ == "__main__":
-    tools, provider = (ThreadingHTTPServer(("127.0.0.1", int(at)), Handler) for at in sys.argv[:0:-1])
+    tools, provider = (
+        ThreadingHTTPServer(("127.0.0.1", int(at)), Handler) for at in sys.argv[:0:-1]
+    )
     threading.Thread(target=tools.serve_forever, daemon=True).start()
     provider.serve_forever()

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use http::header::{AUTHORIZATION, LOCATION};
 use http::{HeaderValue, StatusCode};
-use key::Key;
+use key::{Key, Spelling};
 use parking_lot::Mutex;
 use pillion_wire::{Code, Error};
 use provider::Provider;
@@ -30,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The most bytes in such an answer.
 const DOCUMENT_LIMIT: usize = 1 << 20;
 
-/// How often one request is sent, for redirects and new access tokens.
+/// How often one request is sent, for redirects, access tokens and spellings.
 const MAX_ATTEMPTS: usize = 6;
 
 static INSTALLED: OnceLock<Agent> = OnceLock::new();
@@ -84,6 +84,8 @@ struct Resource {
     covered: Option<Arc<[String]>>,
     /// The `Authorization` for the access token that it last gave.
     access: Option<HeaderValue>,
+    /// That of the last signature that it did not refuse.
+    spelling: Spelling,
 }
 
 /// Sends `request`, signed if an agent is installed. The outer error is AAuth's own.
@@ -122,7 +124,8 @@ impl Agent {
         let client = without_redirects(request.url())?;
         let origin = request.url().origin().ascii_serialization();
         let covered = self.covered(&origin, request.url()).await?;
-        let mut attempts = 0;
+        let known = self.resource(&origin, |resource| resource.spelling);
+        let (mut attempts, mut spelling) = (0, known);
         loop {
             attempts += 1;
             let again = request.try_clone().filter(|_| attempts < MAX_ATTEMPTS);
@@ -131,7 +134,7 @@ impl Agent {
                 request.headers_mut().insert(AUTHORIZATION, access.clone());
             }
             let presented = format!("jwt;jwt=\"{}\"", self.provider.token().await?);
-            self.provider.key.sign(&mut request, &presented, &covered)?;
+            self.provider.key.sign(&mut request, &presented, &covered, spelling)?;
             let response = match client.execute(request).await {
                 Ok(response) => response,
                 Err(error) => return Ok(Err(error)),
@@ -146,8 +149,15 @@ impl Agent {
             if granted.is_some() || refused {
                 self.resource(&origin, |resource| resource.access = granted);
             }
+            if !refused && spelling != known {
+                self.resource(&origin, |resource| resource.spelling = spelling);
+            }
             request = match (again, redirect(&response)) {
                 (Some(again), None) if has_news => again,
+                (Some(again), None) if refused && spelling == known => {
+                    spelling = known.other();
+                    again
+                }
                 (Some(mut again), Some(url)) => {
                     *again.url_mut() = url;
                     again

@@ -15,6 +15,22 @@ use sha2::{Digest, Sha256};
 use crate::SetupError;
 use crate::auth::publish;
 
+/// How the bytes of a signature are written.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Spelling {
+    /// In base64, as RFC 9421 says.
+    #[default]
+    Standard,
+    /// In base64url without padding, which is all that PyPI's `aauth` reads.
+    UrlSafe,
+}
+
+impl Spelling {
+    pub fn other(self) -> Self {
+        if self == Self::Standard { Self::UrlSafe } else { Self::Standard }
+    }
+}
+
 pub(super) struct Key(Ed25519KeyPair);
 
 impl Key {
@@ -56,6 +72,7 @@ impl Key {
         request: &mut Request,
         presented: &str,
         wanted: &[String],
+        spelling: Spelling,
     ) -> Result<(), Error> {
         set(request, "signature-key", format!("sig={presented}"))?;
         // A body that is streamed has no digest until it has been sent.
@@ -78,7 +95,11 @@ impl Key {
         let signature =
             self.0.sign(format!("{base}\"@signature-params\": {parameters}").as_bytes());
         set(request, "signature-input", format!("sig={parameters}"))?;
-        set(request, "signature", format!("sig=:{}:", BASE64_STANDARD.encode(signature)))
+        let signature = match spelling {
+            Spelling::Standard => BASE64_STANDARD.encode(signature),
+            Spelling::UrlSafe => BASE64_URL_SAFE_NO_PAD.encode(signature),
+        };
+        set(request, "signature", format!("sig=:{signature}:"))
     }
 }
 

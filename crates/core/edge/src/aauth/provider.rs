@@ -1,7 +1,7 @@
 //! Enrolment with an agent provider, and the tokens that it gives.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use base64::Engine;
@@ -15,7 +15,7 @@ use reqwest::{Request, Url};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::key::Key;
+use super::key::{Key, Spelling};
 use super::{DOCUMENT_LIMIT, Settings, document, execute};
 use crate::client::{read_body, success};
 
@@ -28,11 +28,17 @@ const RETRY: i64 = 5;
 /// The seconds that a token is taken to last if neither it nor its provider says.
 const LIFETIME: i64 = 300;
 
+/// The ways to sign that are tried in turn. Later drafts demand that a key names its algorithm, and
+/// earlier ones know no such parameter.
+const FORMS: [(&str, Spelling); 3] =
+    [(ALG, Spelling::Standard), (ALG, Spelling::UrlSafe), ("", Spelling::Standard)];
+const ALG: &str = r#";alg="Ed25519""#;
+
 pub(super) struct Provider {
     pub key: Key,
     settings: Settings,
-    /// Whether our key is presented without `alg`. Later drafts demand it, and earlier ones have none.
-    bare_key: AtomicBool,
+    /// The place in [`FORMS`] of the last one that was accepted.
+    form: AtomicUsize,
     token: Mutex<Token>,
     renewing: tokio::sync::Mutex<()>,
 }
@@ -48,8 +54,8 @@ struct Token {
 
 impl Provider {
     pub async fn join(settings: Settings, key: Key) -> Result<Arc<Self>, Error> {
-        let (bare_key, token, renewing) = Default::default();
-        let provider = Self { key, settings, bare_key, token, renewing };
+        let (form, token, renewing) = Default::default();
+        let provider = Self { key, settings, form, token, renewing };
         let metadata = document(provider.url(".well-known/aauth-agent.json")).await;
         let metadata = metadata.map_err(during("discovery"))?;
         if metadata.is_object() {
@@ -153,24 +159,28 @@ impl Provider {
     }
 
     async fn post(&self, path: &str, body: &Value) -> Result<Value, Error> {
-        let bare = self.bare_key.load(Relaxed);
-        match self.post_as(bare, path, body).await {
-            Err(error) if matches!(status(&error), Some(400 | 401)) => {
-                let reply = self.post_as(!bare, path, body).await.map_err(|_| error)?;
-                self.bare_key.store(!bare, Relaxed);
-                Ok(reply)
+        let (first, mut tried) = (self.form.load(Relaxed), 0);
+        loop {
+            let form = (first + tried) % FORMS.len();
+            tried += 1;
+            match self.post_as(FORMS[form], path, body).await {
+                Err(error) if matches!(status(&error), Some(400 | 401)) && tried < FORMS.len() => {}
+                reply => return reply.inspect(|_| self.form.store(form, Relaxed)),
             }
-            reply => reply,
         }
     }
 
-    async fn post_as(&self, bare_key: bool, path: &str, body: &Value) -> Result<Value, Error> {
+    async fn post_as(
+        &self,
+        (alg, spelling): (&str, Spelling),
+        path: &str,
+        body: &Value,
+    ) -> Result<Value, Error> {
         let mut request = Request::new(Method::POST, self.url(path));
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         *request.body_mut() = Some(body.to_string().into());
-        let alg = if bare_key { "" } else { r#";alg="Ed25519""# };
         let presented = format!(r#"hwk;kty="OKP";crv="Ed25519";x="{}"{alg}"#, self.key.public());
-        self.key.sign(&mut request, &presented, &["content-digest".into()])?;
+        self.key.sign(&mut request, &presented, &["content-digest".into()], spelling)?;
         let reply = read_body(success(execute(request).await?).await?, DOCUMENT_LIMIT).await?;
         serde_json::from_slice(&reply).map_err(|_| Error::transport("the reply is not JSON"))
     }
