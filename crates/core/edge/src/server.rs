@@ -18,6 +18,9 @@ pub use axum::Json;
 pub use axum::body::Body;
 pub use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
+use http::HeaderValue;
+use http::header::CONNECTION;
+use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -131,6 +134,7 @@ impl Server {
             let connection = Arc::new(Connection {
                 stop: stop.child_token(),
                 owed: false.into(),
+                unread: false.into(),
                 patience,
                 certified: OnceLock::new(),
                 seats: Arc::clone(&seats),
@@ -172,6 +176,8 @@ struct Connection {
     stop: CancellationToken,
     /// Whether a request has come, and the latest one has a response that will end.
     owed: AtomicBool,
+    /// Whether the latest request has a body that has not been read to its end.
+    unread: AtomicBool,
     patience: Duration,
     /// The holder of the client certificate.
     certified: OnceLock<Arc<Caller>>,
@@ -255,9 +261,16 @@ async fn converse<Io>(socket: Io, connection: Arc<Connection>, dispatcher: Arc<D
 where
     Io: AsyncRead + AsyncWrite + Unpin,
 {
-    let service = service_fn(|request| {
+    let service = service_fn(|request: http::Request<Incoming>| {
         connection.owed.store(true, Relaxed);
-        dispatcher.dispatch(request, &connection).map(Ok::<_, Infallible>)
+        connection.unread.store(!request.body().is_end_stream(), Relaxed);
+        dispatcher.dispatch(request, &connection).map(|mut response| {
+            // The connection may be closed for the rest of the body, so its client must not reuse it.
+            if response.status().as_u16() >= 400 && connection.unread.load(Relaxed) {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        })
     });
     let mut http = http1::Builder::new()
         .timer(TokioTimer::new())

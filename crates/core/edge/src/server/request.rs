@@ -89,6 +89,7 @@ impl Request {
             }
             if whole.is_empty() {
                 if self.body.is_end_stream() {
+                    self.connection.unread.store(false, Relaxed);
                     return Ok(piece);
                 }
                 whole.reserve(declared as usize);
@@ -101,6 +102,7 @@ impl Request {
                 return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, why));
             }
         }
+        self.connection.unread.store(false, Relaxed);
         Ok(whole.freeze())
     }
 

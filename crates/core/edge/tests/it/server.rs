@@ -79,7 +79,8 @@ async fn client_that_sends_all_of_a_refused_body_reads_why() {
     let (address, _serving) = start(None, LONG).await;
     let mut socket = send(address, "POST /echo HTTP/1.1\r\ncontent-length: 16000000\r\n\r\n").await;
     socket.write_all(&vec![b' '; 16_000_000]).await.unwrap();
-    assert!(rest(socket).await.contains("over 100 bytes"));
+    let reply = rest(socket).await;
+    assert!(reply.contains("over 100 bytes") && reply.contains("connection: close"), "{reply}");
 }
 
 #[tokio::test]
