@@ -49,8 +49,9 @@ def test_the_stubs_match_the_module(lab):
 @pytest.mark.parametrize("words", [["pillion"], ["python", "-m", "pillion"]])
 def test_the_demo_starts_its_sample_server(lab, words):
     demo = lab.start(wheel.program(words[0]), *words[1:], "demo", env=wheel.variables())
-    demo.wait_for_output("shop.refund_order")
-    assert demo.stop(signal.SIGINT) in (0, 130, -signal.SIGINT)
+    demo.wait_for_output("Serving until Ctrl-C")
+    assert "With it: 2 tool calls, 0 failed" in demo.stdout
+    assert demo.stop(signal.SIGINT) == 0
     assert "Traceback" not in demo.stderr
 
 

@@ -48,7 +48,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Call a bundled MCP server through a node, and print the recorded run
+    /// Show the whole loop on a sample agent, and serve the console
     Demo(demo::Demo),
     /// Run an unmodified agent, and record what it does
     Run(run::Run),

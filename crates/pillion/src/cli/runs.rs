@@ -11,7 +11,7 @@ use pillion_journal::{Run, RunDetail, RunPage};
 use serde_json::json;
 
 use self::compare::Comparison;
-pub use self::show::print_run;
+use self::show::print_run;
 use super::client::{Api, Connect, Needs, fetch};
 use super::output::{self, brief, duration};
 
@@ -119,13 +119,13 @@ impl List {
     }
 }
 
-pub async fn fetch_run(api: &Api, project: Option<&str>, run: &str) -> anyhow::Result<RunDetail> {
+async fn fetch_run(api: &Api, project: Option<&str>, run: &str) -> anyhow::Result<RunDetail> {
     fetch(api.get(&["v1", "runs", run])?.query(&[("project", project)])).await
 }
 
 fn print_list(runs: &[Run]) -> io::Result<()> {
     if runs.is_empty() {
-        return output::line("No runs. Record one with `pillion invoke`, or try `pillion demo`.");
+        return output::line("No runs. Record one with `pillion run -- COMMAND`.");
     }
     let row = |run: &Run| {
         [

@@ -3,24 +3,6 @@ use serde_json::json;
 use crate::support::Folder;
 
 #[test]
-fn the_demo_records_a_failure_and_its_recovery() {
-    let folder = Folder::empty();
-    let shown = folder.ok(&["demo"]);
-    assert!(shown.contains("is not an order id") && shown.contains("refunded"), "{shown}");
-
-    let run = folder.json(&["runs", "show", "last"]);
-    let steps = run["steps"].as_array().unwrap().iter();
-    let steps: Vec<_> = steps.map(|step| json!([step["name"], step["status"]])).collect();
-    let expected = json!([
-        ["support", "completed"],
-        ["shop.lookup_order", "failed"],
-        ["shop.lookup_order", "completed"],
-        ["shop.refund_order", "completed"],
-    ]);
-    assert_eq!(json!(steps), expected);
-}
-
-#[test]
 fn a_call_with_no_node_running_is_recorded() {
     let folder = Folder::shop();
     let reply = folder.json(&["invoke", "shop.lookup_order", r#"{"order_id": "ORD-1002"}"#]);

@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod ctl;
+mod demo;
 mod eval;
 mod knowledge;
 mod managed;

@@ -12,7 +12,7 @@ const CASE: &str = "cases/refund.yaml";
 const SECRET: &str = "ghp_abcdefghijklmnopqrstuvwxyz0123456789";
 
 /// Serves chat completions whose message `script` makes from the request's text.
-fn provider(script: fn(&str) -> Value) -> String {
+pub fn provider(script: fn(&str) -> Value) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/v1", listener.local_addr().unwrap());
     std::thread::spawn(move || {
