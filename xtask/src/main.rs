@@ -1,5 +1,6 @@
 //! `cargo xtask`: installs peers, builds Pillion, and hands over to the Python harness.
 
+mod layers;
 mod peers;
 mod shell;
 
@@ -38,6 +39,8 @@ enum Task {
         /// Rows to run, by name or the start of a name [default: all]
         rows: Vec<String>,
     },
+    /// Check that each crate imports only from floors below its own
+    LintLayers,
     /// Check all Python with ruff and mypy
     LintPython {
         /// Apply ruff's fixes and formatting
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
     let done = match Task::parse() {
         Task::Interop { shared, suites, pytest } => interop(shared, &suites, &pytest),
         Task::Bench { seconds, rounds, rows } => bench(seconds, rounds, &rows),
+        Task::LintLayers => layers::check(),
         Task::LintPython { fix } => lint_python(fix),
         Task::LintJs { fix } => lint_js(fix),
         Task::Install { name } => peers::install(&name).map(|at| println!("{}", at.display())),
