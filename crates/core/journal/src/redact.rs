@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use pillion_wire::Payload;
 use regex::{Captures, Regex};
 use serde_json::value::RawValue;
 
@@ -66,7 +67,9 @@ const VALUES: &[(&str, &str)] = &[
         r"(-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?su:.)*?(?:-----END [A-Z0-9 ]*-----|\z))",
     ),
     ("bearer_header", r"((?i:bearer) +[\w.~+/=-]{20,})"),
-    ("jwt", r"\b(eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*)"),
+    // A header's JSON seldom encodes to a dash. Were dashes unlimited, one long word could hold many
+    // starts, and the search would run to its end from each.
+    ("jwt", r"\b(eyJ[\w-]{8}\w*(?:-\w*){0,4}\.eyJ[\w-]{8,}\.[\w-]*)"),
     ("url_password", r#"://[\w.%+-]*:((?u:[^\s/"'<>\\])+)@"#),
     ("authorization", r"(?i:authorization: *(?:basic|bearer|token)) +([\w.~+/=-]+)"),
     ("cookie", r#"(?i:cookie): *([\w.-]+=(?u:[^\r\n"'])+)"#),
@@ -231,9 +234,10 @@ fn value_at(json: &str, start: usize) -> Option<&RawValue> {
 }
 
 fn inside_string(content: &str, nesting: usize) -> Cow<'_, str> {
+    // A walk reads a value once for each level that it is in, so the depth has a payload's limit.
     let is_json = nesting < MAX_NESTING
         && content.trim_ascii_start().starts_with(['{', '[', '"'])
-        && serde_json::from_str::<&RawValue>(content).is_ok();
+        && Payload::parse(content.to_owned()).is_ok();
     if is_json {
         then(secrets::scrub(content), |json| walk(json, nesting + 1))
     } else {

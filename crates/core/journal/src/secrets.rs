@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use parking_lot::RwLock;
 use regex::{NoExpand, Regex, RegexBuilder};
@@ -26,21 +28,16 @@ pub fn register(secret: &str) {
         [secret.to_owned(), ascii.collect(), once.replace('/', "\\/"), escape(&once), debug];
 
     let mut known = KNOWN.write();
-    if known.forms.iter().any(|form| form == secret) {
-        return;
+    for form in forms.into_iter().chain([once]) {
+        if known.forms.insert((Reverse(form.len()), form)) {
+            known.pattern.take();
+        }
     }
-    known.forms.extend(forms.into_iter().chain([once]));
-    // Longest first, so that a secret which begins with another is removed whole.
-    known.forms.sort_by_key(|form| (Reverse(form.len()), form.clone()));
-    known.forms.dedup();
-    let literals: Vec<_> = known.forms.iter().map(|form| regex::escape(form)).collect();
-    let pattern = RegexBuilder::new(&literals.join("|")).size_limit(usize::MAX).build();
-    known.pattern = Some(pattern.expect("escaped literals are a valid pattern"));
 }
 
 /// `text` with every registered secret replaced by `<redacted:secret>`.
 pub fn scrub(text: &str) -> Cow<'_, str> {
-    match &KNOWN.read().pattern {
+    match KNOWN.read().pattern() {
         Some(pattern) => pattern.replace_all(text, NoExpand("<redacted:secret>")),
         None => Cow::Borrowed(text),
     }
@@ -49,15 +46,29 @@ pub fn scrub(text: &str) -> Cow<'_, str> {
 /// Whether the JSON text `json` could hold a registered secret, under any choice of escapes.
 pub(crate) fn may_be_in(json: &str) -> bool {
     let escapes = || memchr::memchr(b'\\', json.as_bytes()).is_some();
-    KNOWN.read().pattern.as_ref().is_some_and(|pattern| {
+    KNOWN.read().pattern().is_some_and(|pattern| {
         pattern.is_match(json)
             || escapes() && [r"\u", r"\/", r"\\"].iter().any(|e| json.contains(e))
     })
 }
 
 struct Known {
-    forms: Vec<String>,
-    pattern: Option<Regex>,
+    /// Longest first, so that a secret which begins with another is removed whole.
+    forms: BTreeSet<(Reverse<usize>, String)>,
+    /// Made at its first use, so that a list of many secrets is compiled once.
+    pattern: OnceLock<Regex>,
 }
 
-static KNOWN: RwLock<Known> = RwLock::new(Known { forms: Vec::new(), pattern: None });
+impl Known {
+    fn pattern(&self) -> Option<&Regex> {
+        let compile = || {
+            let literals: Vec<_> = self.forms.iter().map(|(_, form)| regex::escape(form)).collect();
+            let pattern = RegexBuilder::new(&literals.join("|")).size_limit(usize::MAX).build();
+            pattern.expect("escaped literals are a valid pattern")
+        };
+        (!self.forms.is_empty()).then(|| self.pattern.get_or_init(compile))
+    }
+}
+
+static KNOWN: RwLock<Known> =
+    RwLock::new(Known { forms: BTreeSet::new(), pattern: OnceLock::new() });

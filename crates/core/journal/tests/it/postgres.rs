@@ -112,3 +112,11 @@ async fn newer_or_foreign_schema_is_refused_untouched() {
         assert_eq!(tables().await, before);
     }
 }
+
+#[tokio::test]
+async fn longest_connect_timeout_for_several_hosts_is_no_overflow() {
+    let folder = tempfile::tempdir().unwrap();
+    let hosts = format!("host={}&", folder.path().display()).repeat(3);
+    let url = format!("postgres:///shop?{hosts}sslmode=disable&connect_timeout={}", i64::MAX);
+    assert!(Journal::connect(&Postgres::parse(&url).unwrap()).await.is_err());
+}

@@ -147,3 +147,14 @@ proptest! {
         prop_assert!(!clean.contains("Zq9"), "{clean}");
     }
 }
+
+#[test]
+fn text_that_nests_or_repeats_without_end_is_redacted_in_one_pass() {
+    let [open, close] = [r#"{"value":"#, "}"].map(|part| part.repeat(20_000));
+    let deep = format!(r#"{open}{{"password":"{TAIL}"}}{close}"#);
+    assert!(!redact::json(&json!(deep).to_string()).contains(TAIL));
+
+    let word = "eyJ-AKIA0123456789ABCDEF-".repeat(10_000);
+    assert_eq!(redact::text(&word), "eyJ-<redacted:aws_access_key>-".repeat(10_000));
+    assert_eq!(redact::text(&format!("eyJ{TAIL}-a-b.eyJ{TAIL}.{TAIL}")), "<redacted:jwt>");
+}

@@ -1,6 +1,8 @@
 //! Reads the conversation in a request. Only its last few entries are looked into, so a call costs
 //! little more than finding where each entry ends.
 
+use std::collections::{HashMap, VecDeque};
+
 use pillion_journal::derive::{self, Fields, ToolCall, ToolResult};
 use pillion_wire::Payload;
 use serde_json::value::RawValue;
@@ -87,18 +89,20 @@ impl<'a> History<'a> {
             self.read_results(entry, &mut round.results);
             round.interrupted |= said > 0 && typed_in(entry).is_some();
         }
-        let mut calls = Vec::new();
+        let mut calls = HashMap::<_, VecDeque<_>>::new();
         for entry in &entries[round.start..said] {
             let entry = serde_json::from_str(entry.get()).unwrap_or_default();
             let turn = Completion::from_turn(self.api, &entry);
             round.text += &turn.text;
-            calls.extend(turn.tool_calls);
+            for call in turn.tool_calls {
+                calls.entry(call.id.clone()).or_default().push_back(call);
+            }
         }
         let reply_id = self.fields.text("previous_response_id");
         for result in &mut round.results {
             // Ids may repeat, or be missing, so each call is answered once and in order.
-            if let Some(place) = calls.iter().position(|call| call.id == result.call.id) {
-                result.call = calls.remove(place);
+            if let Some(call) = calls.get_mut(&result.call.id).and_then(VecDeque::pop_front) {
+                result.call = call;
             }
             result.reply_id = reply_id.as_deref().map(Into::into);
             result.latest = !round.interrupted;
@@ -192,4 +196,24 @@ pub fn typed_parts(entry: &RawValue) -> Vec<(&RawValue, String)> {
 pub fn typed_in(entry: &RawValue) -> Option<String> {
     let parts = typed_parts(entry).into_iter().map(|(_, text)| text);
     Some(parts.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn many_results_find_their_calls_in_any_order() {
+        let ids = (0..30_000).map(|id: u32| id.to_string());
+        let calls: Vec<_> =
+            ids.clone().map(|id| json!({"id": id, "function": {"name": id}})).collect();
+        let results = ids.rev().map(|id| json!({"role": "tool", "tool_call_id": id}));
+        let messages =
+            [json!({"role": "assistant", "tool_calls": calls})].into_iter().chain(results);
+        let body = json!({"messages": messages.collect::<Vec<_>>()}).into();
+        let results = History::read(Some(Api::Chat), &body).results();
+        assert_eq!(results.iter().filter(|it| it.call.name == it.call.id).count(), 30_000);
+    }
 }

@@ -1,6 +1,6 @@
 //! Reads a reply for the record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use pillion_journal::derive::{Fields, Reading, Reply, ToolCall, ToolResult};
 use pillion_journal::redact;
@@ -8,6 +8,7 @@ use pillion_wire::{Envelope, Payload};
 use serde_json::Value;
 
 use super::history::{cuts, items};
+use super::open::hash;
 use crate::assemble::{Completion, list, string};
 use crate::call::Api;
 use crate::reply::Transcript;
@@ -94,8 +95,13 @@ fn provider_tools(body: &Value) -> Vec<ToolResult> {
         });
     let is_use =
         |block: &&Value| block["type"].as_str().is_some_and(|kind| kind.ends_with("_tool_use"));
+    let mut results = HashMap::new();
+    for block in list(&body["content"]).filter(|block| block["tool_use_id"].is_string()) {
+        results.entry(&block["tool_use_id"]).or_insert(block);
+    }
     let served = list(&body["content"]).filter(is_use).map(|block| {
-        let result = list(&body["content"]).find(|result| result["tool_use_id"] == block["id"]);
+        // A result is copied, so it answers one call only.
+        let result = results.remove(&block["id"]);
         let failed = result.map(|result| {
             result["is_error"] == true || string(&result["content"]["type"]).ends_with("_error")
         });
@@ -124,6 +130,8 @@ fn raw(body: &str) -> String {
 }
 
 fn join(path: &str, value: &Value, joined: &mut BTreeMap<String, String>) {
+    // Everything below repeats the path, so a long one gives way to its hash.
+    let path = if path.len() > 256 { &format!("{:x}", hash(path)) } else { path };
     match value {
         Value::String(text) => joined.entry(path.into()).or_default().push_str(text),
         Value::Array(items) => items.iter().for_each(|item| join(path, item, joined)),
@@ -131,5 +139,28 @@ fn join(path: &str, value: &Value, joined: &mut BTreeMap<String, String>) {
             fields.iter().for_each(|(key, value)| join(&format!("{path}.{key}"), value, joined));
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_result_is_not_copied_for_every_call_with_its_id() {
+        let mut blocks = vec![json!({"type": "server_tool_use", "id": "a"}); 10_000];
+        blocks.push(json!({"tool_use_id": "a", "content": "found"}));
+        let tools = provider_tools(&json!({"content": blocks}));
+        assert_eq!((tools.len(), tools[0].output.as_str()), (10_000, r#""found""#));
+        assert!(tools[1..].iter().all(|tool| tool.output.is_empty()));
+    }
+
+    #[test]
+    fn a_long_key_is_not_kept_once_for_each_member_below_it() {
+        let members: Value = (0..100).map(|key| (key.to_string(), "password=Zq9")).collect();
+        let body = format!("data: {}", json!({"k".repeat(10_000): members}));
+        assert!(raw(&body).len() < body.len());
     }
 }

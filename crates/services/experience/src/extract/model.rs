@@ -1,6 +1,7 @@
 //! Has a model read a run, and keeps of its reply what the run bears out.
 
 use std::collections::HashSet;
+use std::num::Saturating;
 use std::time::Duration;
 
 use pillion_bus::Link;
@@ -88,11 +89,13 @@ impl Reader {
         let prompt =
             Prompt { system: Some(system), max_tokens: Some(reply), ..Prompt::user(asked) };
 
-        let (mut spent, mut attempt) = (0, 1);
+        let (mut spent, mut attempt) = (Saturating(0_u64), 1);
         loop {
             let why = match tokio::time::timeout(ATTEMPT_TIME, model.complete(&prompt)).await {
                 Ok(Ok(done)) => {
-                    spent += done.usage.map_or(cost, |used| used.input_tokens + used.output_tokens);
+                    spent += done
+                        .usage
+                        .map_or(cost, |it| it.input_tokens.saturating_add(it.output_tokens));
                     match material.check(&done.text) {
                         Some(reading) => return Ok(reading),
                         None => "its reply is not the JSON that was asked for".into(),
@@ -105,7 +108,7 @@ impl Reader {
                     format!("no reply within {} s", ATTEMPT_TIME.as_secs())
                 }
             };
-            if attempt == ATTEMPTS || spent + cost > self.budget {
+            if attempt == ATTEMPTS || spent.0.saturating_add(cost) > self.budget {
                 return Err(format!("{}: {why}", self.name));
             }
             tokio::time::sleep(Duration::from_millis(500 * attempt)).await;

@@ -115,3 +115,17 @@ async fn the_models_call_stays_in_the_runs_project_and_is_not_the_last_run() {
     assert_eq!(seen, [("lab", RunStatus::Completed); 2]);
     assert_eq!(journal.run(None, "last", &Scope::All).await.unwrap().unwrap().run.id, "r1");
 }
+
+#[tokio::test]
+async fn the_largest_usage_spends_the_budget_and_is_no_overflow() {
+    let it = learner(16_000).await;
+    let answer = |_: pillion_bus::Call| async {
+        let usage = json!({"prompt_tokens": u64::MAX, "completion_tokens": 1});
+        Ok(json!({"choices": [{"message": {"content": "No idea."}}], "usage": usage}))
+    };
+    let target = pillion_chat::call::Dialect::OpenAi.target("gpt").unwrap();
+    let _model = it.bus.serve(target, answer).await.unwrap();
+    it.rig.report(refund("r1", "Refund", 1)).await;
+    let _working = it.extractor.start();
+    assert!(it.until("r1", "failed").await["error"].as_str().unwrap().contains("not the JSON"));
+}

@@ -74,7 +74,7 @@ impl Postgres {
     /// A new connection, which a task of the current runtime drives.
     pub(super) async fn connect(&self) -> std::result::Result<Client, Refusal> {
         let each = self.config.get_connect_timeout().copied().unwrap_or(CONNECT);
-        let patience = each * self.config.get_hosts().len().max(1) as u32;
+        let patience = each.saturating_mul(self.config.get_hosts().len().max(1) as u32);
         let mut refusal: Option<Refusal> = None;
         for mode in self.modes {
             let mut config = self.config.clone();
