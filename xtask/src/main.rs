@@ -1,5 +1,6 @@
 //! `cargo xtask`: installs peers, builds Pillion, and hands over to the Python harness.
 
+mod fuzz;
 mod layers;
 mod peers;
 mod shell;
@@ -41,6 +42,14 @@ enum Task {
     },
     /// Check that each crate imports only from floors below its own
     LintLayers,
+    /// Fuzz the parsers with libFuzzer
+    Fuzz {
+        /// How long each target runs
+        #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: u32,
+        /// Targets to run, NAME for xtask/fuzz/seeds/NAME [default: all]
+        targets: Vec<String>,
+    },
     /// Check all Python with ruff and mypy
     LintPython {
         /// Apply ruff's fixes and formatting
@@ -62,6 +71,7 @@ fn main() -> ExitCode {
         Task::Interop { shared, suites, pytest } => interop(shared, &suites, &pytest),
         Task::Bench { seconds, rounds, rows } => bench(seconds, rounds, &rows),
         Task::LintLayers => layers::check(),
+        Task::Fuzz { seconds, targets } => fuzz::fuzz(targets, seconds),
         Task::LintPython { fix } => lint_python(fix),
         Task::LintJs { fix } => lint_js(fix),
         Task::Install { name } => peers::install(&name).map(|at| println!("{}", at.display())),

@@ -1,0 +1,3 @@
+registry: debian
+suite: bookworm
+packages: [libclang-rt-14-dev]
