@@ -104,15 +104,18 @@ impl Add {
                 "The run does not say how its agent is started: add `agent` to the file.",
             )?;
         }
-        let flags = match (calls, &live_tools[..]) {
-            (0, _) => "",
-            (_, []) => " --replay",
-            (_, tools) => {
-                output::line(format!("A replay would really run {}.", tools.join(", ")))?;
-                " --replay --allow-live-tools"
-            }
-        };
-        Ok(output::line(format!("Try it: pillion eval {}{flags}", shlex::try_quote(&file)?))?)
+        let command = format!("pillion eval {}", shlex::try_quote(&file)?);
+        Ok(output::line(match (calls, &live_tools[..]) {
+            (0, _) => format!("Try it: {command}"),
+            (_, []) => format!("Try it: {command} --replay"),
+            (_, tools) => format!(
+                "A replay would really run {}.\n\
+                 For an MCP server's tools, have the agent start it as `pillion mcp-wrap -- CMD`, \
+                 record again,\nand add the case with --force.\n\
+                 If they are safe to run again: {command} --replay --allow-live-tools",
+                tools.join(", ")
+            ),
+        })?)
     }
 }
 

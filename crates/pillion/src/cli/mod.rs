@@ -35,7 +35,7 @@ use pillion_journal::secrets::scrub;
 
 use crate::NodeError;
 
-/// Rides behind any AI agent: connects it to tools, models and other agents, and records each run.
+/// Rides behind any AI agent: connects it, records it, learns from it, evaluates and controls it.
 #[derive(Parser)]
 #[command(name = "pillion", version)]
 #[command(
@@ -149,7 +149,9 @@ pub fn main() -> ExitCode {
         run(async { Err(Exit(crate::managed::main().await).into()) })
     } else {
         let Cli { command } = Cli::parse_from(crate::program::arguments());
-        logging::start().and_then(|()| run(command.run()))
+        // The demo's story is not to be interrupted by its node's news.
+        let usual = if matches!(command, Command::Demo(_)) { "warn" } else { logging::DEFAULT };
+        logging::start_at(usual).and_then(|()| run(command.run()))
     };
     let Err(error) = ended else {
         return ExitCode::SUCCESS;

@@ -61,6 +61,7 @@ fn summarise(report: &Report, place: &Place) {
             let mut totals =
                 vec![count(run.model_calls, "model call"), count(run.tool_calls, "tool call")];
             totals.extend(run.total_tokens.map(|tokens| count(tokens, "token")));
+            totals.extend(report.hints.map(|hints| count(hints, "hint")));
             let (status, time) = (run.status.as_str(), output::duration(run.duration_ms));
             let gaps = if run.gaps { ", with gaps" } else { "" };
             say(&format!("run {status} after {time}{gaps}: {}", totals.join(", ")));

@@ -9,7 +9,7 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 
 pub fn start(monitor: &Arc<Monitor>) -> Result<(), String> {
-    let filter = crate::cli::logging::filter()?;
+    let filter = crate::cli::logging::filter(crate::cli::logging::DEFAULT)?;
     tracing_subscriber::registry().with(AsEvents(Arc::clone(monitor))).with(filter).init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     Ok(())

@@ -36,7 +36,7 @@ pub use mcp::wrap::Wrap;
 pub use operate::Port;
 use pillion_bus::{Request, Target};
 use pillion_chat::door::Door;
-use pillion_journal::{Run, RunQuery, Scope, redact};
+use pillion_journal::{EventQuery, Run, RunQuery, Scope, redact};
 use pillion_wire::{Error, Payload, RunId, alias};
 use serde_json::json;
 use variables::Dotenv;
@@ -61,6 +61,8 @@ pub struct Report {
     pub model_calls: u64,
     /// Those that went to MCP servers.
     pub tool_calls: u64,
+    /// How many hints the one run was offered, if they go into the prompt.
+    pub hints: Option<u64>,
 }
 
 /// The program could not be started.
@@ -139,11 +141,11 @@ impl Session {
         node.linker.release();
         // Calls that the program left unfinished are ended before they are counted.
         node.bus.close(Duration::from_millis(100)).await;
-        let run = match run {
-            Some(id) => summary(node, &id).await,
-            None => None,
+        let (run, hints) = match run {
+            Some(id) => (summary(node, &id).await, hints(node, &id).await),
+            None => (None, None),
         };
-        Ok(Report { ending: ending?, run, model_calls, tool_calls: tools.count() })
+        Ok(Report { ending: ending?, run, model_calls, tool_calls: tools.count(), hints })
     }
 
     async fn conclude(&self, root: Held, ending: &Result<Ending, NotStarted>) {
@@ -213,6 +215,13 @@ async fn stop_node(node: Node) {
     if let Err(error) = node.shutdown().await {
         tracing::error!("the record is not complete: {error}");
     }
+}
+
+async fn hints(node: &Node, id: &RunId) -> Option<u64> {
+    let project = Some(node.config.knowledge.inject.then(|| node.config.project.clone())?);
+    let (run, r#type) = (Some(id.to_string()), Some("hint.offered".into()));
+    let query = EventQuery { project, run, r#type, limit: Some(500), ..EventQuery::default() };
+    Some(node.journal.events(query, &Scope::All).await.ok()?.events.len() as u64)
 }
 
 /// The run's totals, without reading its events.

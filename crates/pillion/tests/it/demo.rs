@@ -18,8 +18,7 @@ fn the_demo_shows_the_loop_serves_and_leaves_nothing() {
     command.env("PILLION_URL", closed).env("PILLION_DATA", home.path("mine"));
     let demo = elsewhere.background("demo", command, "");
     eventually(|| {
-        let said = elsewhere.read("demo.err");
-        assert!(!said.contains("pillion:"), "{said}");
+        assert_eq!(elsewhere.read("demo.err"), "");
         elsewhere.read("demo.out").contains("Serving until Ctrl-C")
     });
 
@@ -28,7 +27,8 @@ fn the_demo_shows_the_loop_serves_and_leaves_nothing() {
     for part in [
         "The model is scripted",
         "is not an order id",
-        "It worked after changing `order_id`",
+        "lesson   In the task",
+        "unconfirmed hypothesis",
         "Without the hint: 3 tool calls, 1 failed. With it: 2 tool calls, 0 failed.",
         "1 passed",
         "Refund whatever is asked for.",

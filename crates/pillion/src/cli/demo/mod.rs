@@ -102,27 +102,28 @@ fn vacant(folder: &Path) -> anyhow::Result<PathBuf> {
 }
 
 fn config(model: &Model) -> anyhow::Result<String> {
-    let Model { kind, settings, .. } = model;
+    let Model { name, kind, settings, .. } = model;
     let pillion = json!(literal(&crate::program::path()?.to_string_lossy()));
     Ok(format!(
         "\
 project: demo
 agent: support
 knowledge:
-  inject: true           # hints go into the prompt
+  inject: true           # hints go into the prompt,
+  tool: false            # so the agent needs no tool to ask for them
   embedding_model: none  # they are matched on words, so that nothing is downloaded
 bridges:
   - name: shop
     type: mcp_tool
     config: {{command: {pillion}, args: [sample-mcp]}}
-  - name: model
+  - name: {name}
     type: {kind}
     config: {settings}
   - name: support
     type: agent
     config:
       description: Answers the shop's customers.
-      model: model
+      model: {name}
       tools: [shop.lookup_order, shop.refund_order]
       instruction: {INSTRUCTION}
       max_steps: 10

@@ -27,6 +27,7 @@ enum Provider {
 
 /// A model's bridge.
 pub struct Model {
+    pub name: &'static str,
     pub kind: &'static str,
     pub settings: Value,
     /// What the reader is told of it.
@@ -42,6 +43,7 @@ impl Choice {
                         your own.\nEverything else is real: each command runs as you see it.";
             let settings = json!({"base_url": url, "model": "scripted"});
             return Ok(Model {
+                name: "scripted",
                 kind: "openai_chat",
                 settings,
                 note: note.into(),
@@ -67,6 +69,6 @@ impl Choice {
             "The model is your own {name}, and is given three short tasks.\n\
              Each command runs as you see it."
         );
-        Ok(Model { kind, settings, note, _script: None })
+        Ok(Model { name: "yours", kind, settings, note, _script: None })
     }
 }

@@ -15,6 +15,8 @@ use crate::cli::output;
 /// How long a step stays in view before the next one moves it up.
 const BEAT: Duration = Duration::from_millis(1200);
 
+const WIDTH: usize = 110;
+
 pub struct Terminal {
     program: PathBuf,
     folder: PathBuf,
@@ -93,5 +95,20 @@ impl Running {
 }
 
 fn indented(margin: &str, text: &str) -> io::Result<()> {
-    text.split('\n').try_for_each(|line| output::line(format!("{margin}{line}").trim_end()))
+    text.split('\n').try_for_each(|line| output::line(folded(&format!("{margin}{line}"))))
+}
+
+/// `line`, broken between words where it passes `WIDTH`, and continued a little further in.
+fn folded(line: &str) -> String {
+    let margin = " ".repeat(line.len() - line.trim_start().len() + 3);
+    let (mut text, mut column) = (String::new(), 0);
+    for word in line.split_inclusive(' ') {
+        if column > margin.len() && column + word.trim_end().chars().count() > WIDTH {
+            text = format!("{}\n{margin}", text.trim_end());
+            column = margin.len();
+        }
+        text += word;
+        column += word.chars().count();
+    }
+    text.trim_end().into()
 }

@@ -40,16 +40,16 @@ impl Tour<'_> {
         let text = "A customer gives an order's number, but not in the form that the shop wants.";
         self.terminal.step("2. Record", text).await?;
         let run = self.ask("Please refund order 1001.").await?;
+        until("the run to be read", || self.has(&run, "knowledge.extraction.completed")).await?;
         self.terminal.run(&["runs", "show", "last"]).await?;
         Ok(run)
     }
 
     async fn learn(&self, first: &Run) -> anyhow::Result<()> {
         let terminal = self.terminal;
-        let text = "Each finished run is read for lessons, by rules that need no model.";
+        let text =
+            "Lessons are drawn from each run by rules, with no model. A like task finds them.";
         terminal.step("3. Learn", text).await?;
-        let read = || self.has(first, "knowledge.extraction.completed");
-        until("the run to be read", read).await?;
         terminal.run(&["hints", "Refund order 1003"]).await?;
         terminal.say("\nWhat fits the next task goes into its prompt.")?;
         let second = self.ask("Refund order 1003, please.").await?;

@@ -32,6 +32,7 @@ pub fn print_run(detail: &RunDetail, full: bool) -> io::Result<()> {
     if let Some(answer) = answer {
         output::line(format!("\nanswer   {}", brief(answer, width)))?;
     }
+    print_knowledge(detail, width)?;
     let mut counts = HashMap::new();
     unobserved.iter().for_each(|part| *counts.entry(&part.detail).or_insert(0) += 1);
     if !counts.is_empty() {
@@ -44,6 +45,18 @@ pub fn print_run(detail: &RunDetail, full: bool) -> io::Result<()> {
                 output::line(format!("  {} ({count} times)", brief(&part.detail, width)))?
             }
             None => {}
+        }
+    }
+    Ok(())
+}
+
+/// The hints that the run was offered, and the lessons that were drawn from it.
+fn print_knowledge(detail: &RunDetail, width: usize) -> io::Result<()> {
+    for (kind, label) in [("hint.offered", "hint"), ("knowledge.proposed", "lesson")] {
+        for event in detail.events.iter().filter(|event| event.r#type == kind) {
+            if let Some(text) = json!(event.data)["proposition"].as_str() {
+                output::line(format!("{label:<8} {}", brief(text, width)))?;
+            }
         }
     }
     Ok(())
