@@ -44,4 +44,6 @@ class Handler(BaseHTTPRequestHandler):
 
 if __name__ == "__main__":
     port = next((int(word) for word in sys.argv[1:] if word.isdigit()), 8099)
-    ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()
+    server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    print(f"listening on port {port}", flush=True)
+    server.serve_forever()

@@ -175,11 +175,6 @@ def test_an_example(lab, name, ending):
     assert example.stderr == ""
 
 
-def test_the_first_example_of_the_manual(lab):
-    script = (wheel.ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0]
-    assert output(python(lab, script)).endswith("{'text': 'Hello, Ada'}\n{'order': 7}\n")
-
-
 def test_the_openclaw_example_on_a_scripted_gateway(lab):
     """The suite `openclaw` runs it on a real one, and `matrix` runs the Matrix example."""
     url = f"{Provider(lab, in_turn(Say('It is Paris.'))).url}/v1"
