@@ -13,13 +13,14 @@ import pytest
 from harness import markdown, wheel
 from harness.broker import Broker
 from harness.dialects import Say, ToolCall
+from harness.isolation import loopback_only
 from harness.lab import free_port
 from harness.markdown import ROOT
 from harness.mcp import npm_server, sample_bridge
 from harness.node import ECHO, Node, pillion
 from harness.peers import peer, start_nats
 from harness.postgres import Postgres
-from harness.provider import Raw
+from harness.provider import Raw, in_turn
 from harness.reader import Reader
 from harness.synapse import User, start_synapse
 
@@ -136,6 +137,22 @@ def test_the_reference_lists_every_command(lab):
 def test_a_block_that_names_another_host_is_refused(lab):
     with pytest.raises(AssertionError, match="needs a stand-in for crm"):
         Reader(lab, "docs/mcp.md", outside).take("yaml", "crm")
+
+
+def test_the_demo_needs_no_network(lab):
+    with loopback_only():
+        shown = pillion(lab, "demo", "--exit")
+    assert "With it: 2 tool calls, 0 failed" in shown
+
+
+def test_the_demo_on_a_model_of_anthropics(lab):
+    orders = ("1001", "ORD-1001")
+    looks = [Say(calls=[ToolCall("shop__lookup_order", {"order_id": it}, it)]) for it in orders]
+    page = Reader(lab, "README.md", in_turn(*looks, Say("It is a helmet.")))
+    shown = page.says("pillion demo --model claude-test --exit")
+    assert "Without the hint: 2 tool calls, 1 failed" in shown and "1 passed" in shown
+    asked = {(it.path, it.body["model"], it.headers["x-api-key"]) for it in page.provider.asked}
+    assert asked == {("/v1/messages", "claude-test", page.env["ANTHROPIC_API_KEY"])}
 
 
 @follows("README.md")

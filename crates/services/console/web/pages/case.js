@@ -14,7 +14,13 @@ export async function offerCase(run) {
     block(draft.text),
     h("p", {}, "Save the file in ", h("code", {}, "cases/"), " beside your agent, and try it:"),
     h("pre", "command", `pillion eval cases/${draft.file}${flags}`),
-    live && h("p", "notice warn", `A replay would really run ${draft.live_tools.join(", ")}.`),
+    live &&
+      h(
+        "p",
+        "notice warn",
+        `A replay would really run ${draft.live_tools.join(", ")}. `,
+        "For an MCP server's tools, start it with `pillion mcp-wrap` and record again.",
+      ),
     !draft.has_agent &&
       h(
         "p",
