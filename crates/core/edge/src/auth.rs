@@ -71,6 +71,10 @@ impl Auth {
     ) -> Result<Arc<Caller>, Failure> {
         let role = match access {
             Access::Open => return Ok(Arc::clone(&self.0.nobody)),
+            Access::Optional => {
+                let known = self.admit(head, Access::Node(Role::Reader), dialect, certified);
+                return Ok(known.unwrap_or_else(|_| Arc::clone(&self.0.nobody)));
+            }
             Access::Work => Role::Writer,
             Access::Node(role) | Access::AnyProject(role) => role,
         };

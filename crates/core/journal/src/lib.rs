@@ -63,6 +63,7 @@ pub use view::{EventData, View, ViewAccess, ViewRow};
 pub struct Journal {
     store: Store,
     queue: Arc<Queue>,
+    durable: bool,
 }
 
 impl Journal {
@@ -78,7 +79,12 @@ impl Journal {
 
     /// A journal that lasts only as long as its handles.
     pub async fn in_memory() -> Result<Self> {
-        Store::sqlite(None).await.map(Self::on)
+        Ok(Self { durable: false, ..Self::on(Store::sqlite(None).await?) })
+    }
+
+    /// Whether it outlasts this process.
+    pub fn is_durable(&self) -> bool {
+        self.durable
     }
 
     /// Stores every call that has been seen so far.
@@ -94,7 +100,7 @@ impl Journal {
     }
 
     fn on(store: Store) -> Self {
-        Self { queue: Queue::start(store.clone()), store }
+        Self { durable: true, queue: Queue::start(store.clone()), store }
     }
 
     /// Flushes before a read. A failure has been logged, and what is stored can still be read.

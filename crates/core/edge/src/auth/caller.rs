@@ -33,6 +33,11 @@ impl Caller {
         Self { subject: subject.into(), role, projects, guest: false, revoked, ingest }
     }
 
+    /// Whether this is the caller of an open route, whom nothing has vouched for.
+    pub fn is_anonymous(&self) -> bool {
+        self.projects.names().is_some_and(<[_]>::is_empty)
+    }
+
     /// The part of the journal that the caller may touch.
     pub fn scope(&self) -> Scope {
         self.projects.names().map_or(Scope::All, |names| Scope::Projects(names.to_vec()))

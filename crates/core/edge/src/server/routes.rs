@@ -26,6 +26,8 @@ pub struct Routes {
 pub enum Access {
     /// Anyone who can reach the port. The request's caller is a reader of no project.
     Open,
+    /// Anyone too, but a caller who may read the node's own project is known to the handler.
+    Optional,
     /// A token with this role on the node's own project: for whatever touches the bus.
     Node(Role),
     /// A token with this role. The handler must check each project that the request touches.
@@ -127,7 +129,7 @@ impl Dispatcher {
         let access = route.map_or(Access::AnyProject(Role::Reader), |route| route.access);
         let admitted = self.auth.admit(&head, access, dialect, on.certified.get());
         if let Ok(caller) = &admitted
-            && !matches!(access, Access::Open)
+            && !matches!(access, Access::Open | Access::Optional)
             && !self.auth.is_disabled()
             && let Err(error) = on.count_against(caller)
         {

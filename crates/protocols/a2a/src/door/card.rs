@@ -21,16 +21,18 @@ use crate::dialect::Dialect;
 pub const PATH: &str = "/.well-known/agent-card.json";
 
 /// The headers that the card depends on, so that no cache gives one caller's to another.
-const VARIES: &str = "A2A-Version, Forwarded, X-Forwarded-Host, X-Forwarded-Port, X-Forwarded-Prefix, X-Forwarded-Proto";
+const VARIES: &str = "A2A-Version, Authorization, X-Api-Key, Forwarded, X-Forwarded-Host, X-Forwarded-Port, X-Forwarded-Prefix, X-Forwarded-Proto";
 
 impl Door {
     pub(super) fn card(&self, request: &Request, tls: bool) -> Result<Response, Failure> {
         let (head, old) = (&request.head, !self.0.settings.without_0_3);
         let (agent, _) = self.0.served.as_ref().ok_or_else(|| Failure::not_found(NO_AGENT))?;
         let url = self.0.settings.url.clone().map_or_else(|| own_url(head, tls), Ok)?;
-        let skills = self.skills(agent);
+        let is_public = request.caller.is_anonymous();
+        let skills = self.skills(agent, is_public);
         let modified = {
-            let (mut edition, hash) = (self.0.edition.lock(), hash(&json!(skills)));
+            let hash = hash(&json!(skills));
+            let edition = &mut self.0.editions.lock()[usize::from(is_public)];
             if edition.0 != hash {
                 *edition = (hash, SystemTime::now());
             }
@@ -75,7 +77,7 @@ impl Door {
         let known = head.headers.get(IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
         let unchanged = known.is_some_and(|tags| tags.contains(&tag));
         let headers = [
-            (CACHE_CONTROL, "max-age=60".into()),
+            (CACHE_CONTROL, if is_public { "max-age=60" } else { "private, max-age=60" }.into()),
             (ETAG, tag),
             (LAST_MODIFIED, httpdate::fmt_http_date(modified)),
             (VARY, VARIES.into()),
@@ -87,7 +89,7 @@ impl Door {
     }
 
     /// The agent first, whether or not it is being served just now.
-    fn skills(&self, agent: &Name) -> Vec<Value> {
+    fn skills(&self, agent: &Name, is_public: bool) -> Vec<Value> {
         let skill = |name: &Name, kind: Kind, description: &str| {
             let description = match description.trim() {
                 "" => format!("The {} {name}.", kind.as_str()).into(),
@@ -98,7 +100,8 @@ impl Door {
         let listed = |target: &Target| {
             let patterns = self.0.settings.skills.as_ref();
             (target.kind != Kind::Model && target.name != *agent)
-                && patterns.is_none_or(|all| all.iter().any(|one| one.matches(&target.name)))
+                && patterns
+                    .map_or(!is_public, |all| all.iter().any(|one| one.matches(&target.name)))
         };
         let targets = self.0.bus.targets();
         let own = targets.iter().find(|target| target.name == *agent);

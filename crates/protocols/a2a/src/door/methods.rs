@@ -196,11 +196,14 @@ impl Exchange<'_> {
         Ok(self.reply(self.dialect.write(&list, old_list)))
     }
 
-    /// A gateway, which calls as an operator, says whose request it passes on.
+    /// A gateway, which calls as an operator, says whose request it passes on. A guest speaks only
+    /// for themselves.
     fn context(&self) -> Result<pillion_bus::Request, Fault> {
         let envelope = Envelope::new(event_type::REQUEST, Payload::default());
         let mut request = context::read(self.http, envelope).map_err(|e| invalid(e.message))?;
-        if self.http.caller.role >= Role::Operator
+        if self.http.caller.guest {
+            request.envelope.user_id = Some(self.http.caller.subject.clone());
+        } else if self.http.caller.role >= Role::Operator
             && let Some(Ok(user)) = self.http.head.headers.get("x-auth-subject").map(|v| v.to_str())
         {
             request.envelope.user_id = Some(user.into());

@@ -39,8 +39,8 @@ struct Shared {
     settings: Settings,
     /// Nothing, on a node that speaks for no agent.
     served: Option<(Name, Arc<Tasks>)>,
-    /// What the card last said, as a hash, and since when.
-    edition: parking_lot::Mutex<(u64, SystemTime)>,
+    /// What the card last said to a known caller and to anyone: a hash, and since when.
+    editions: parking_lot::Mutex<[(u64, SystemTime); 2]>,
 }
 
 /// The `a2a` key of a config.
@@ -51,7 +51,8 @@ pub struct Settings {
     /// The URL of `/a2a` for the card to give, where a request's headers do not show it.
     #[serde(deserialize_with = "card::url")]
     pub url: Option<String>,
-    /// The targets that the card lists as skills beside the agent. By default, all but models.
+    /// The targets that the card shows to anyone, as skills beside the agent. Without it, only a
+    /// caller who may list the targets is shown them.
     pub skills: Option<Vec<Pattern>>,
     /// The media types of the files that the agent reads from `parts`, such as `image/*`.
     pub files: Vec<String>,
@@ -69,7 +70,8 @@ impl Door {
         settings: Settings,
     ) -> Self {
         let served = agent.map(|agent| (agent.clone(), Tasks::new(bus.clone(), agent, record)));
-        Self(Arc::new(Shared { bus, settings, served, edition: (0, SystemTime::now()).into() }))
+        let editions = [(0, SystemTime::now()); 2].into();
+        Self(Arc::new(Shared { bus, settings, served, editions }))
     }
 
     /// Adds `/a2a` and the agent card, for a port that has `tls` or not.
@@ -81,7 +83,7 @@ impl Door {
         routes.group(pillion_edge::Dialect::BUS, self.clone()).route(
             http::Method::GET,
             card::PATH,
-            Access::Open,
+            Access::Optional,
             move |door: Self, request| async move { door.card(&request, tls) },
         );
     }

@@ -18,6 +18,9 @@ use crate::types::State;
 /// How many pages of events one request reads: those of about 5,000 calls.
 const PAGES: usize = 20;
 
+/// After this many bytes of messages and answers, it reads no further page.
+const BYTES: usize = 64 << 20;
+
 pub struct Query {
     pub context: Option<Text>,
     pub state: Option<State>,
@@ -128,13 +131,15 @@ async fn glimpses(
     let (actor, order) = (owner.map(Text::to_string), Some("desc".into()));
     let mut query = EventQuery { actor, order, since, until, ..EventQuery::default() };
     let (mut events, mut horizon) = (HashMap::<String, Vec<Entry>>::new(), None);
+    let mut bytes = 0;
     for _ in 0..PAGES {
         let (entries, next) = record.page(&query).await?;
         for entry in entries {
+            bytes += entry.size();
             events.entry(entry.event.context.task.clone()).or_default().push(entry);
         }
         horizon = next.as_ref().map(|next| next.at);
-        let Some(next) = next else { break };
+        let Some(next) = next.filter(|_| bytes < BYTES) else { break };
         query.cursor = Some(next.cursor);
     }
     let glimpse = |entries: Vec<Entry>| {

@@ -19,7 +19,7 @@ use pillion_edge::auth::{Caller, Role};
 use pillion_edge::rpc::Fault;
 use pillion_journal::Journal;
 use pillion_wire::{Name, Text, Timestamp, Uuid};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::list::Query;
@@ -39,12 +39,18 @@ const POLL: Duration = Duration::from_millis(250);
 /// How long a turn has to stop once it is cancelled.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
+/// The most bytes in the messages of the turns under way. A turn needs no connection to go on, so
+/// nothing else holds a caller back.
+const UNDER_WAY_LIMIT: usize = 128 << 20;
+
 pub struct Tasks {
     bus: Bus,
     agent: Name,
     record: Option<Record>,
     recent: Mutex<Recent>,
     claims: claim::Claims,
+    /// A permit for each byte of [`UNDER_WAY_LIMIT`].
+    room: Arc<Semaphore>,
 }
 
 impl Tasks {
@@ -52,7 +58,9 @@ impl Tasks {
     pub fn new(bus: Bus, agent: Name, record: Option<(Journal, String)>) -> Arc<Self> {
         let record =
             record.map(|(journal, project)| Record { journal, project, agent: agent.clone() });
-        Arc::new(Self { bus, agent, record, recent: Mutex::default(), claims: Mutex::default() })
+        let (recent, claims) = Default::default();
+        let room = Semaphore::new(UNDER_WAY_LIMIT).into();
+        Arc::new(Self { bus, agent, record, recent, claims, room })
     }
 
     /// The task as it stands. To a caller who may not see it, it does not exist.
@@ -159,8 +167,19 @@ impl Tasks {
         let kept = || self.recent.lock().get(id);
         let is_current = |task: &Task| task.here || task.state().is_over();
         let Some(record) = &self.record else { return Ok(kept()) };
-        if let Some(task) = kept().filter(|task| is_current(&task.borrow())) {
-            return Ok(Some(task));
+        if let Some(task) = kept() {
+            let (here, over, run) = {
+                let task = task.borrow();
+                (task.here, task.state().is_over(), task.run.clone())
+            };
+            // What has been erased from the record must not live on here. But a journal in memory
+            // drops runs to make room, which must not end a task that waits.
+            let is_gone = !here && !record.has(&run).await.unwrap_or(true);
+            if is_gone && (over || record.journal.is_durable()) {
+                self.recent.lock().forget(id);
+            } else if here || over {
+                return Ok(Some(task));
+            }
         }
         if Uuid::try_parse(id).is_err() {
             return Ok(None);

@@ -58,6 +58,13 @@ impl Record {
         }
     }
 
+    /// Whether `run` is still in the record.
+    pub async fn has(&self, run: &RunId) -> Result<bool, Error> {
+        let (project, run) = (Some(self.project.clone()), Some(run.to_string()));
+        let query = EventQuery { project, run, limit: Some(1), ..EventQuery::default() };
+        Ok(self.journal.events(query, &Scope::All).await?.count > 0)
+    }
+
     /// Fails `task` if it was left working by a node that has died.
     pub async fn check_alive(&self, task: &mut Task) -> Result<(), Error> {
         if task.state() != State::Working {
@@ -112,6 +119,10 @@ impl Entry {
     /// Whether it is the start of a task's first turn.
     pub fn opens(&self) -> bool {
         self.event.r#type == "agent.started" && self.event.context.run == self.event.context.task
+    }
+
+    pub fn size(&self) -> usize {
+        self.data.input.len() + self.data.output.len()
     }
 
     /// Moves `task`, or makes it. Events must come in order.

@@ -10,6 +10,7 @@ use pillion_edge::rpc::Fault;
 use pillion_journal::TaskTurn;
 use pillion_wire::{Error, Payload, RunId, Text, Timestamp, Uuid, event_type};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 use tokio::task::coop;
 
 use super::{Held, Task, Tasks};
@@ -70,7 +71,11 @@ impl Tasks {
         opening: bool,
     ) -> Result<(Held, Option<Task>), Fault> {
         let (request, message) = request(&task, &run, sent);
-        task.size += request.envelope.payload.len();
+        let size = request.envelope.payload.len();
+        let room = self.room.clone().try_acquire_many_owned(size.try_into().unwrap_or(u32::MAX));
+        let room =
+            room.map_err(|_| internal("too much work is under way: send this again later"))?;
+        task.size += size;
         task.begin(run, message, Timestamp::now());
         task.here = true;
 
@@ -104,6 +109,7 @@ impl Tasks {
                 Ok(frames) => follow(frames, &task).await,
                 Err(error) => Box::pin(tasks.refused(&task, &error)).await,
             }
+            drop(room);
             tasks.recent.lock().rested(&task);
         });
         Ok((held, opening))
@@ -193,11 +199,13 @@ fn request(task: &Task, run: &RunId, sent: Sent) -> (Request, Message) {
     (request, message)
 }
 
-/// Agents keep their memory by session. A context that two callers could both choose, such as `1`,
-/// must not lead them to the same.
+/// Agents keep their memory by session, so naming another caller's context must not lead to theirs.
+/// A UUID gives a UUID, since some agents take nothing else.
 fn session(task: &Task) -> Text {
-    match Uuid::try_parse(task.context.trim_start_matches("ctx-")) {
-        Ok(_) => task.context.clone(),
-        Err(_) => format!("{}:{}", task.owner, task.context).into(),
+    let own = [&task.owner, ":", &task.context].concat();
+    if Uuid::try_parse(&task.context).is_err() {
+        return own.into();
     }
+    let hash = *Sha256::digest(own).first_chunk().expect("a hash has 32 bytes");
+    uuid::Builder::from_random_bytes(hash).into_uuid().to_string().into()
 }

@@ -7,9 +7,9 @@ async fn card(request: RequestBuilder) -> Value {
 }
 
 #[tokio::test]
-async fn card_is_open_and_follows_the_targets() {
+async fn card_follows_the_targets() {
     let node = Node::start().await;
-    let get = || node.http(Method::GET, CARD);
+    let get = || node.http(Method::GET, CARD).bearer_auth(WREN);
     let tag = get().send().await.unwrap().headers()["etag"].clone();
     assert_eq!(get().header("if-none-match", &tag).send().await.unwrap().status(), 304);
 
@@ -21,6 +21,20 @@ async fn card_is_open_and_follows_the_targets() {
     assert_eq!(skills, ["desk", "fs.read"]);
     assert_eq!(card["description"], "Helps.");
     assert_eq!(card["supportedInterfaces"][0]["url"], format!("{}/a2a", node.url));
+}
+
+#[tokio::test]
+async fn a_stranger_is_shown_the_agent_and_only_the_skills_that_are_published() {
+    for (settings, shown) in [(json!({}), 1), (json!({"skills": ["fs.*"]}), 2)] {
+        let node = Node::with(&Journal::in_memory().await.unwrap(), true, settings).await;
+        let _tool = node.bus.serve(Target::tool("fs.read").unwrap(), |_| async { Ok(()) }).await;
+        let get = || node.http(Method::GET, CARD);
+        for request in [get(), get().bearer_auth("a-guess")] {
+            assert_eq!(card(request).await["skills"].as_array().unwrap().len(), shown);
+        }
+        let known = get().bearer_auth(WREN).send().await.unwrap();
+        assert_eq!(known.headers()["cache-control"], "private, max-age=60");
+    }
 }
 
 #[tokio::test]

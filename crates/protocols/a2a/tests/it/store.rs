@@ -48,7 +48,8 @@ async fn follow_up_goes_to_any_node_and_brings_the_history() {
     let done = two.wren().follow_up(&task, "show").await.unwrap();
     let history = json!([{"role": "user", "text": "ask"}, {"role": "agent", "text": "Which one?"}]);
     assert_eq!(answer(&done)["data"]["asked"], json!({"text": "show", "history": history}));
-    assert_eq!(answer(&done)["data"]["session"], task["contextId"]);
+    let session = format!("wren:{}", task["contextId"].as_str().unwrap());
+    assert_eq!(answer(&done)["data"]["session"], session);
     assert_eq!((&done["id"], done["history"].as_array().unwrap().len()), (&task["id"], 3));
 
     assert_eq!(timeless(one.wren().on("GetTask", &task).await.unwrap()), timeless(done));
@@ -122,6 +123,51 @@ async fn callers_who_choose_the_same_context_share_no_session() {
         assert_eq!(answer(&reply["task"])["data"]["session"], session);
         assert_eq!(reply["task"]["contextId"], "1");
     }
+}
+
+#[tokio::test]
+async fn knowing_another_callers_context_does_not_lead_to_their_session() {
+    let node = Node::start().await;
+    let session = async |token, context: &Value| {
+        let mut params = say("show");
+        params["message"]["contextId"] = context.clone();
+        let reply = Client(&node, token, "1.0").call("SendMessage", params).await.unwrap();
+        answer(&reply["task"])["data"]["session"].as_str().unwrap().to_owned()
+    };
+    let made = node.wren().send("hello").await["contextId"].take();
+    let uuid = json!("7c1e5d0a-3b7e-4c56-9a51-2f0d8e6b4a13");
+    for context in [&made, &uuid] {
+        assert_eq!(session(WREN, context).await, session(WREN, context).await);
+        assert_ne!(session(WREN, context).await, session(WALT, context).await);
+    }
+    assert!(pillion_wire::Uuid::try_parse(&session(WREN, &uuid).await).is_ok());
+}
+
+#[tokio::test]
+async fn an_erased_task_is_gone_from_memory_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = Journal::open(folder.path().join("journal.db")).await.unwrap();
+    let node = Node::on(&journal, true).await;
+    for text in ["hello", "ask"] {
+        let task = node.wren().send(text).await;
+        assert_eq!(node.wren().on("GetTask", &task).await.unwrap(), task);
+        journal.erase("shop", task["id"].as_str(), &Scope::All).await.unwrap();
+        assert_eq!(node.wren().on("GetTask", &task).await, Err(-32001));
+    }
+}
+
+#[tokio::test]
+async fn tasks_that_nobody_waits_for_cannot_fill_the_memory() {
+    let node = Node::on(&Journal::in_memory().await.unwrap(), false).await;
+    let (client, mut params) = (Client(&node, WREN, ""), say(&"x".repeat(7 << 20)));
+    params["configuration"] = json!({"returnImmediately": true});
+    node.bus.gate().pause();
+    for _ in 0..18 {
+        client.call("SendMessage", params.clone()).await.unwrap();
+    }
+    assert_eq!(client.call("SendMessage", params.clone()).await, Err(-32603));
+    node.bus.gate().cancel_all("");
+    until(async || client.call("SendMessage", params.clone()).await.is_ok()).await;
 }
 
 #[tokio::test]
