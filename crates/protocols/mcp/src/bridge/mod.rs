@@ -18,10 +18,13 @@ use tokio::time::{sleep, timeout};
 use self::config::Settings;
 pub use self::subscriber::{Reading, Subscriber};
 use self::tool::Tool;
-use crate::client::Client;
+use crate::client::{Client, Server};
 
 /// The shortest time between two readings of the tool list.
 const REFRESH_PAUSE: Duration = Duration::from_millis(100);
+
+/// How often a bridge that has stopped looks whether its last calls have ended.
+const CALLS_POLL: Duration = Duration::from_millis(100);
 
 /// Serves each tool of one MCP server as the target `{prefix}.{tool}`.
 ///
@@ -137,8 +140,19 @@ impl Bridge for McpTool {
 
     async fn stop(&mut self) {
         self.served.clear();
-        if let Some(client) = self.client.take() {
+        let Some(client) = self.client.take() else { return };
+        let in_use = |client: &Arc<Client>| Arc::strong_count(client) > 1;
+        if !in_use(&client) || matches!(self.settings.server, Server::Stdio(_)) {
             client.close().await;
+            return;
         }
+        // A bridge is replaced whenever its token is renewed, and a server ends a session's calls
+        // with the session.
+        tokio::spawn(async move {
+            while in_use(&client) {
+                sleep(CALLS_POLL).await;
+            }
+            client.close().await;
+        });
     }
 }

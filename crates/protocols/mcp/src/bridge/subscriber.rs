@@ -1,15 +1,20 @@
 //! A bridge that follows resources of one server.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
 use pillion_edge::secrets::scrubbed;
 use pillion_edge::settings::wrong;
 use pillion_wire::{Code, Error};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::config::Settings;
 use crate::client::Client;
+
+/// The wait before a resource is asked for again, when its server announced it and then declined.
+const RETRY: Duration = Duration::from_secs(2);
 
 /// A resource as it has just been read.
 #[derive(Debug)]
@@ -46,16 +51,16 @@ impl Subscriber {
     async fn catch_up(&self, client: &Client) -> Result<(), Error> {
         for uri in &self.uris {
             self.ask(client.subscribe(uri)).await?;
-            self.read(client, uri.clone(), false).await?;
+            self.read(client, uri, false).await?;
         }
         Ok(())
     }
 
-    async fn read(&self, client: &Client, uri: String, announced: bool) -> Result<(), Error> {
-        if let Some(text) = self.ask(client.read(&uri)).await? {
-            (self.reader)(Reading { uri, text, announced });
-        }
-        Ok(())
+    /// Whether the server gave the resource.
+    async fn read(&self, client: &Client, uri: &str, announced: bool) -> Result<bool, Error> {
+        let Some(text) = self.ask(client.read(uri)).await? else { return Ok(false) };
+        (self.reader)(Reading { uri: uri.into(), text, announced });
+        Ok(true)
     }
 
     /// `None` if the server declines. Any other failure calls for a new connection.
@@ -77,9 +82,25 @@ impl Subscriber {
     }
 
     async fn follow(&self, client: &Client) -> Result<(), Error> {
+        // A change is announced only once, so one that could not be read must not be forgotten.
+        let (mut owed, mut due) = (BTreeSet::new(), Instant::now());
         loop {
             tokio::select! {
-                uri = client.updated() => self.read(client, uri, true).await?,
+                uri = client.updated() => {
+                    if self.read(client, &uri, true).await? {
+                        owed.remove(&uri);
+                    } else if owed.insert(uri.clone()) {
+                        tracing::warn!("{uri} has changed and cannot be read; it is tried again");
+                    }
+                }
+                () = sleep_until(due), if !owed.is_empty() => {
+                    for uri in owed.clone() {
+                        if self.read(client, &uri, true).await? {
+                            owed.remove(&uri);
+                        }
+                    }
+                    due = Instant::now() + RETRY;
+                }
                 // This also says that a stream or a session is new.
                 () = client.tools_changed() => self.catch_up(client).await?,
             }
