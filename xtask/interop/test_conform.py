@@ -60,17 +60,18 @@ def test_as_a_sidecar_to_langgraph_it_passes_all_that_applies(lab):
     assert any(asked.body["messages"][-1]["role"] == "tool" for asked in provider.asked)
 
 
-def test_a_langgraph_run_that_crosses_its_sidecar_is_paused_drained_and_counted(lab):
+def test_a_langgraph_run_that_crosses_its_sidecar_is_paused_drained_counted_and_judged(lab):
     port, doors, token = free_port(), f"127.0.0.1:{free_port()}", "token-of-the-agent-itself"
     program = (peer("langgraph") / "bin/python", PROGRAMS / "sidecar_graph.py")
     lab.start(*program, port, f"http://{doors}", token).wait_for_port(port)
     env = sidecar(lab, {"url": f"http://127.0.0.1:{port}/invoke"})
     env |= {"PILLION_LISTEN": doors, "PILLION_TOKENS": f"{token}:support:writer:default"}
 
-    checks = ("--jobs", 1, "--only", "drain,pause,metrics")
+    checks = ("--jobs", 1, "--only", "exits,report,drain,pause,a2a,metrics")
     code, report = conform(lab, *checks, "--", PILLION, env=env)
-    assert parts(report, "fail") + parts(report, "not_applicable") == []
-    assert (code, report["passed"]) == (0, 3)
+    assert parts(report, "fail") == []
+    assert all("limits." in part["reason"] for part in parts(report, "not_applicable"))
+    assert (code, report["passed"]) == (0, 6)
 
 
 FAULTS = [

@@ -14,8 +14,9 @@ import pytest
 import trustme
 from jsonschema import Draft202012Validator
 
-from harness.dialects import INPUT_TOKENS, OUTPUT_TOKENS, Say
+from harness.dialects import INPUT_TOKENS, OUTPUT_TOKENS, Say, ToolCall
 from harness.lab import ENVIRONMENT, PATIENCE, free_port, wait_for
+from harness.mcp import start_everything
 from harness.peers import binary, peer
 from harness.provider import Provider, Raw
 
@@ -232,6 +233,33 @@ def test_promtool_accepts_the_metrics(lab):
     assert f'agent_tokens_total{{type="in"}} {INPUT_TOKENS}\n' in metrics
     (lab.dir / "metrics").write_text(metrics)
     lab.run("sh", "-c", '"$0" check metrics < metrics', peer("promtool") / "usr/bin/promtool")
+
+
+def test_with_subscriptions_promtool_objects_only_to_a_name_that_the_contract_fixes(lab):
+    pod = Pod(lab, "--subscribe", "desk://inbox").start()
+    (lab.dir / "metrics").write_text(pod.probe("/metrics").text)
+    promtool = peer("promtool") / "usr/bin/promtool"
+    [objection] = lab.run("sh", "-c", '! "$0" check metrics < metrics 2>&1', promtool).splitlines()
+    assert objection == "agent_reaction_lag_ms metric names should not contain abbreviated units"
+
+
+def test_a_tool_call_outlasts_the_renewal_of_its_session(lab):
+    def script(asked):
+        last = asked.body["messages"][-1]
+        slow = ToolCall("all__trigger-long-running-operation", {"duration": 3, "steps": 1})
+        return Say(last["content"]) if last["role"] == "tool" else Say(calls=[slow])
+
+    port, config = free_port(), lab.dir / "agent.json"
+    start_everything(lab, port)
+    config.write_text("{}")
+    options = ("--instruction", "Go.", "--mcp", f"all=http://127.0.0.1:{port}/mcp")
+    env = ENVIRONMENT | {"INTELLIGENCE": Provider(lab, script).url, "AGENT_CONFIG": str(config)}
+    agent = lab.start(PILLION, *options, env=env)
+    agent.wait_until(lambda: '"tool.call"' in agent.stderr, "the tool call")
+    config.write_text(json.dumps({"limits": {"deadline_secs": 500}}))
+    agent.send(signal.SIGHUP)
+    assert agent.wait() == 0
+    assert "operation completed" in agent.stdout
 
 
 def test_the_manifest_fits_the_published_schema(lab, contract):

@@ -105,6 +105,13 @@ where
     Arc::new(move |call| Box::pin(CURRENT.scope(call.clone(), handler(call).map_ok(R::into))))
 }
 
+impl Reply {
+    /// The payload of the last frame, for middleware that looks at it.
+    pub fn payload(&self) -> &Payload {
+        &self.0.payload
+    }
+}
+
 impl From<Envelope> for Reply {
     fn from(envelope: Envelope) -> Self {
         Self(Box::new(envelope))

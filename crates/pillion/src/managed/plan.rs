@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pillion_control::{Flags, Mode, Monitor, Reactions, address, check_bridge, variable};
+use pillion_control::{
+    Flags, Mode, Monitor, Reactions, address, check_bridge, check_node, variable,
+};
 use pillion_edge::auth::StaticTokens;
+use pillion_edge::document::{Source, read_text};
 use pillion_edge::server::Tls;
 use pillion_edge::{SetupError, aauth, client, secrets};
 use pillion_journal::Postgres;
@@ -28,14 +31,21 @@ pub struct Plan {
 
 /// What `PILLION_CONFIG` and the other variables of a node say. No file is looked for by default.
 pub fn node_config() -> Result<Config, String> {
-    let config = variable("PILLION_CONFIG").map(Config::load).transpose();
-    let mut config = config.map_err(|error| error.to_string())?.unwrap_or_default();
+    let config = variable("PILLION_CONFIG").map(|path| read_config(&path)).transpose();
+    let mut config = config?.unwrap_or_default();
     if let Some(urls) = variable("PILLION_NATS") {
         config.nats.get_or_insert_default().servers = crate::NatsSettings::from(urls).servers;
     }
     config.store = variable("PILLION_STORE").or(config.store);
     config.bridges.iter().try_for_each(check_bridge)?;
     Ok(config)
+}
+
+fn read_config(path: &str) -> Result<Config, String> {
+    let text = read_text(path.as_ref()).map_err(|error| error.to_string())?;
+    let (_, written) = Source::parse(path, &text).map_err(|error| error.to_string())?;
+    check_node(&written).map_err(|why| format!("{path}: {why}"))?;
+    Config::parse(path, &text).map_err(|error| error.to_string())
 }
 
 impl Plan {

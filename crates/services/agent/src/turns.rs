@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pillion_bus::{Bus, Call};
 use pillion_chat::assemble::Completion;
-use pillion_chat::client::{Message, Model, Prompt};
+use pillion_chat::client::{Message, Model, Prompt, is_swap};
 use pillion_wire::{Code, Error, Name};
 use serde_json::json;
 
@@ -127,7 +127,17 @@ impl<'a> Conversation<'a> {
         answer
     }
 
+    /// A reply whose model is replaced meanwhile is asked for anew, however far it had come.
     async fn ask_once(&mut self, has_spoken: &mut bool) -> Result<Completion, Error> {
+        loop {
+            match self.listen(has_spoken).await {
+                Err(error) if is_swap(&error) => *has_spoken = false,
+                reply => return reply,
+            }
+        }
+    }
+
+    async fn listen(&mut self, has_spoken: &mut bool) -> Result<Completion, Error> {
         let mut answer = Model::new(self.bus, self.models[0]).stream(&self.prompt).await?;
         while let Some(piece) = answer.text().await {
             let is_first = !std::mem::replace(has_spoken, true);
@@ -161,10 +171,8 @@ impl<'a> Conversation<'a> {
 
 /// How the task ends with this reply, if it does.
 fn ending(reply: &Completion) -> Option<Outcome> {
-    let refusal = reply.body["choices"][0]["message"]["refusal"].as_str();
     match reply.finish_reason.as_deref() {
-        Some("refusal" | "content_filter") => Some(Outcome::Refused),
-        _ if refusal.is_some_and(|refusal| !refusal.is_empty()) => Some(Outcome::Refused),
+        _ if reply.is_refusal() => Some(Outcome::Refused),
         _ if !reply.tool_calls.is_empty() => None,
         Some("length" | "max_tokens" | "model_context_window_exceeded") => Some(Outcome::Truncated),
         _ => Some(Outcome::Completed),

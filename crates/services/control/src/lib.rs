@@ -13,7 +13,7 @@ mod work;
 pub use ending::Ending;
 pub use settings::{
     AGENT, Flags, Listener, Mode, SUBSCRIBER, Settings, ShardTimer, Tag, address, check_bridge,
-    config_schema, variable,
+    check_node, config_schema, variable,
 };
 pub use watch::{Calls, Events, Instance, Level, Monitor, Probes, url};
 pub use work::{Reactions, Work};

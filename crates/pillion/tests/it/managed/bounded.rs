@@ -120,6 +120,25 @@ fn a_sidecar_runs_the_users_agent_and_declares_no_budget_of_steps() {
 }
 
 #[test]
+fn a_store_and_a_broker_take_their_secrets_by_reference() {
+    let world = World::new(|_| says("Hi.", "stop"));
+    let tls = json!({"cert": "/run/secrets/tls.crt", "key": "/run/secrets/tls.key"});
+    let nats =
+        json!({"servers": ["127.0.0.1:1"], "creds_file": "/run/secrets/nats.creds", "tls": tls});
+    for config in [
+        json!({"store": "postgres://u:{{secret:WORD}}@127.0.0.1:1/db"}),
+        json!({"store": "postgres://u@127.0.0.1:1/db", "nats": nats}),
+        json!({"nats": {"servers": ["127.0.0.1:1"], "user": "u", "password": "${WORD}"}}),
+    ] {
+        world.write("node.json", &config);
+        let mut command = world.command("--validate-config");
+        let output = command.env("PILLION_CONFIG", "node.json").env("WORD", "hunter-two").output();
+        let output = output.unwrap();
+        assert_eq!(output.status.code(), Some(0), "{config}: {}", stderr(&output));
+    }
+}
+
+#[test]
 fn a_wrong_setting_is_named_and_nothing_happens() {
     let world = World::new(|_| says("Hi.", "stop"));
     let bridge = |kind, config| json!({"bridges": [{"name": "b", "type": kind, "config": config}]});
@@ -129,6 +148,9 @@ fn a_wrong_setting_is_named_and_nothing_happens() {
         "token.yaml",
         bridge("openai_chat", json!({"base_url": world.url, "token": "hunter-two"})),
     );
+    world.write("store.yaml", "store: postgres://u:hunter-two@127.0.0.1:1/db");
+    world.write("nats.yaml", "nats: {servers: [nats://hunter-two@127.0.0.1:1]}");
+    world.write("login.yaml", "nats: {servers: [127.0.0.1:1], user: u, password: hunter-two}");
     world.write("nobody.yaml", "agent: nobody");
     world.write("empty.json", "");
     world.write("unset.json", json!({"intelligence_headers": {"x-api-key": "{{secret:UNSET}}"}}));
@@ -138,6 +160,9 @@ fn a_wrong_setting_is_named_and_nothing_happens() {
         ("--mode once", "process.yaml", "starts no local process"),
         ("--mode once", "stdio.yaml", "starts no local process"),
         ("--mode once", "token.yaml", "literal credential"),
+        ("--mode once", "store.yaml", "store: a literal credential"),
+        ("--mode once", "nats.yaml", "nats: a literal credential"),
+        ("--mode once", "login.yaml", "nats: a literal credential"),
         ("--mode once", "nobody.yaml", "no bridge has that name"),
         ("--config empty.json", "", "empty.json:1: expected a mapping"),
         ("--config unset.json", "", "UNSET is not set"),

@@ -1,8 +1,10 @@
 //! Agents that stay.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use nix::sys::signal::Signal;
+use parking_lot::Mutex;
 use pillion_control::{certs, ctl};
 use pillion_edge::client::Tls;
 use reqwest::StatusCode;
@@ -103,6 +105,48 @@ fn each_change_goes_to_one_shard_and_a_pause_keeps_only_the_latest() {
         tasks,
         held.map(|(uri, n)| format!("The resource note://{uri} now holds:{n}")).into()
     );
+}
+
+#[test]
+fn a_reply_under_way_finishes_on_the_old_model_or_starts_again_on_the_new() {
+    for (swap, calls, answer) in [("finish-on-old", 1, "old\n"), ("restart-turn", 2, "new\n")] {
+        let hold = Arc::new(Mutex::new(()));
+        let (held, door) = (hold.lock(), Arc::clone(&hold));
+        let world = World::new(move |asked| {
+            drop(door.lock());
+            says(asked["model"].as_str().unwrap(), "stop")
+        });
+        world.write("c.json", json!({"model": "old", "model_swap": swap}));
+        let args = "--instruction x --config c.json --report-file report.json";
+        let agent = world.start("a", world.command(args));
+        eventually(|| !world.asked().is_empty());
+        world.write("c.json", json!({"model": "new", "model_swap": swap}));
+        agent.process.signal(Signal::SIGHUP);
+        agent.wait_for("config.reloaded", 1);
+        agent.wait_for("intel.call", calls);
+        drop(held);
+        assert_eq!(agent.process.wait(), Some(0));
+        assert_eq!((&*world.folder.read("a.out"), world.asked().len()), (answer, calls));
+    }
+}
+
+#[test]
+fn a_change_that_cannot_be_read_at_once_is_not_lost() {
+    let world = polite();
+    world.set_note("note://a", json!("first"));
+    let agent =
+        world.start("a", world.command("--mode reactive --mcp t=@/mcp --subscribe note://a"));
+    agent.wait_for("loop.final", 1);
+    // The stream of announcements opens in its own time.
+    eventually(|| {
+        world.announce("note://a");
+        !agent.events("resource.updated").is_empty()
+    });
+    world.notes().clear();
+    world.announce("note://a");
+    eventually(|| agent.events("log").iter().any(|it| it.to_string().contains("cannot be read")));
+    world.notes().insert("note://a".into(), json!("second"));
+    eventually(|| world.asked().iter().any(|asked| messages(asked)[0].contains("second")));
 }
 
 #[test]
@@ -249,6 +293,40 @@ fn a_second_signal_cuts_a_drain_short() {
     assert_eq!(agent.process.wait(), Some(143));
     let report: Value = serde_json::from_str(&world.folder.read("report.json")).unwrap();
     assert_eq!((&report["status"], &report["exit_code"]), (&json!("cancelled"), &json!(143)));
+}
+
+#[test]
+fn a_guest_cannot_speak_for_another_user_or_see_the_tools() {
+    let world = World::new(|asked| json!({"text": asked["user"]}));
+    let plan = certs::Plan { clients: vec!["olga".into(), "gus".into()], ..Default::default() };
+    plan.write(&world.folder.path("")).unwrap();
+    let own = json!({"url": format!("{}/model/own", world.url), "body": {"user": "{{user_id}}", "text": "{{text}}"}});
+    let own = json!({"name": "own", "type": "http_agent", "config": own});
+    world.write("own.yaml", json!({"agent": "own", "bridges": [own]}));
+    let args = "--mode reactive --mcp t=@/mcp --serve-mcp https://127.0.0.1:0 --operator olga \
+                --serve-cert server.crt --serve-key server.key --serve-client-ca ca.crt";
+    let mut command = world.command(args);
+    command.env("PILLION_CONFIG", "own.yaml");
+    let _agent = world.folder.background("a", command, "proc.ready");
+    let log = world.folder.read("a.err");
+    let ready: Value =
+        serde_json::from_str(log.lines().find(|it| it.contains("proc.ready")).unwrap()).unwrap();
+    let url = ready["management"].as_str().unwrap();
+    for (who, user, sees_tools) in [("gus", "gus", false), ("olga", "wren", true)] {
+        let [cert, key] = ["crt", "key"].map(|kind| world.folder.path(&format!("{who}.{kind}")));
+        let ca = Some(world.folder.path("ca.crt"));
+        let tls = Tls { ca, identity: Some((cert, key)), ..Tls::default() };
+        let http = tls.client(&url.parse().unwrap()).unwrap();
+        let get = |request: reqwest::RequestBuilder| -> Value {
+            world.runtime.block_on(async { request.send().await?.json().await }).unwrap()
+        };
+        let params = json!({"message": {"parts": [{"text": "x"}]}});
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params});
+        let reply = get(http.post(format!("{url}/a2a")).header("x-user-id", "wren").json(&body));
+        assert_eq!(reply["result"]["task"]["artifacts"][0]["parts"][0]["text"], user, "{reply}");
+        let card = get(http.get(format!("{url}/.well-known/agent-card.json")));
+        assert_eq!(card.to_string().contains("t.echo"), sees_tools, "{card}");
+    }
 }
 
 #[test]

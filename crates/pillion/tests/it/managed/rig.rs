@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use pillion::journal::Journal;
 use pillion::{Bus, Call, Registration, Target};
 use pillion_edge::Dialect;
@@ -99,7 +99,16 @@ impl World {
     }
 
     pub fn set_note(&self, uri: &str, note: Value) {
-        self.notes.0.lock().insert(uri.into(), note);
+        self.notes().insert(uri.into(), note);
+        self.announce(uri);
+    }
+
+    /// The notes, to be changed without a word.
+    pub fn notes(&self) -> MutexGuard<'_, BTreeMap<String, Value>> {
+        self.notes.0.lock()
+    }
+
+    pub fn announce(&self, uri: &str) {
         self.notes.1.send(uri.into()).ok();
     }
 

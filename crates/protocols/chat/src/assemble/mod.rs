@@ -63,6 +63,14 @@ impl Completion {
         Self { failure, body, ..read.unwrap_or_default() }
     }
 
+    /// Whether the model, or its provider's filter, declined.
+    pub fn is_refusal(&self) -> bool {
+        let says = |holder: &Value| holder["refusal"].as_str().is_some_and(|why| !why.is_empty());
+        matches!(self.finish_reason.as_deref(), Some("refusal" | "content_filter"))
+            || says(&self.body["choices"][0]["message"])
+            || list(&self.body["output"]).flat_map(|item| list(&item["content"])).any(says)
+    }
+
     /// The text and tool calls of one entry of a request's `messages` or `input`.
     pub fn from_turn(api: Api, turn: &Value) -> Self {
         let mut completion = Self::default();

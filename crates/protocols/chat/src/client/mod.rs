@@ -86,6 +86,16 @@ impl Model {
     }
 }
 
+/// The error that ends a reply because its model has been replaced. The caller asks again.
+pub fn swapped() -> Error {
+    Error::unavailable("the model was replaced during its reply").with_cause("swapped", true)
+}
+
+/// Whether `error` is that of [`swapped`].
+pub fn is_swap(error: &Error) -> bool {
+    error.cause.as_ref().is_some_and(|cause| cause.contains_key("swapped"))
+}
+
 /// A reply on its way. Dropping it cancels the call.
 pub struct Answer {
     frames: Frames,

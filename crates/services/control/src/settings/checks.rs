@@ -24,7 +24,7 @@ pub fn any_endpoint(what: &str, text: &str) -> Result<Url, String> {
     let in_query = url
         .query_pairs()
         .any(|(name, value)| (name == "key" || names_a_secret(&name)) && !has_reference(&value));
-    if in_query || url.password().is_some() && !has_reference(text) {
+    if in_query || has_login(&url) && !has_reference(text) {
         return Err(literal(what));
     }
     Ok(url)
@@ -83,17 +83,42 @@ pub fn check_bridge(spec: &Spec) -> Result<(), String> {
     given.try_for_each(|(name, value)| header(&what, name, value.as_str().unwrap_or_default()))
 }
 
+/// Refuses a literal credential outside the bridges of `pillion.yaml`, whose references have not
+/// been resolved.
+pub fn check_node(file: &Value) -> Result<(), String> {
+    ["store", "nats"].into_iter().try_for_each(|key| setting(key, key, &file[key]))
+}
+
+fn setting(section: &str, key: &str, value: &Value) -> Result<(), String> {
+    match value {
+        Value::Object(map) => map.iter().try_for_each(|(key, it)| setting(section, key, it)),
+        Value::Array(list) => list.iter().try_for_each(|it| setting(section, key, it)),
+        Value::String(text) => {
+            let mut urls = text.split(',').filter_map(|url| Url::parse(url.trim()).ok());
+            let in_url = urls.any(|url| has_login(&url)) && !has_reference(text);
+            if in_url || is_literal(key, text) { Err(literal(section)) } else { Ok(()) }
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A name that stands alone is a token, except to a database.
+fn has_login(url: &Url) -> bool {
+    url.password().is_some() || !url.username().is_empty() && !url.scheme().starts_with("postgres")
+}
+
 fn header(what: &str, name: &str, value: &str) -> Result<(), String> {
+    if is_literal(name, value) { Err(literal(&format!("{what}, header {name}"))) } else { Ok(()) }
+}
+
+fn is_literal(name: &str, value: &str) -> bool {
     let lower = name.to_ascii_lowercase();
     let by_name = names_a_secret(name)
-        || ["authorization", "cookie", "-key", "-auth", "token"]
+        || ["authorization", "cookie", "-key", "-auth", "token", "nkey"]
             .iter()
             .any(|end| lower.ends_with(end));
     let by_shape = || redact::text(value) != value;
-    if !has_reference(value) && !value.is_empty() && (by_name || by_shape()) {
-        return Err(literal(&format!("{what}, header {name}")));
-    }
-    Ok(())
+    !has_reference(value) && !value.is_empty() && (by_name || by_shape())
 }
 
 fn has_reference(text: &str) -> bool {

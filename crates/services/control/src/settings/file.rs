@@ -28,7 +28,7 @@ pub struct File {
     pub intelligence_headers: Option<Headers>,
     /// The provider's name for the model.
     pub model: Option<String>,
-    /// What a reload does to a reply under way. Pillion always lets it finish.
+    /// Whether a reply under way finishes, or starts again, when a reload changes `model`.
     pub model_swap: Option<ModelSwap>,
     /// Tokens in one run.
     pub max_tokens: Option<NonZeroU64>,

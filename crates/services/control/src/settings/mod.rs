@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use bridges::{AGENT, SUBSCRIBER};
 pub(crate) use bridges::{is_server_bridge, model_target, server_bridge};
-pub use checks::check_bridge;
+pub use checks::{check_bridge, check_node};
 pub use file::{Tag, config_schema};
 pub use flags::{Flags, Mode, ShardTimer, address};
 use pillion_edge::client::Url;
@@ -49,6 +49,8 @@ pub struct Settings {
     pub(crate) lifetime_tokens: Option<u64>,
     pub(crate) log_level: Level,
     pub(crate) restarts_turns: bool,
+    /// Whether anything was set that only the built-in agent can heed.
+    pub(crate) steers_steps: bool,
     model_headers: Headers,
     config_version: Option<String>,
 }
@@ -95,6 +97,11 @@ impl Settings {
         let file_depth = limits.max_depth.map(|depth| depth.try_into().unwrap_or(u8::MAX));
         let subscribe = file.subscribe.into_iter().flatten().chain(flags.subscribe.clone());
 
+        let (max_steps, max_depth) =
+            (flags.max_steps.or(limits.max_steps), flags.max_depth.or(file_depth));
+        let max_tokens = flags.max_tokens.or(file.max_tokens);
+        let restarts_turns = file.model_swap == Some(ModelSwap::RestartTurn);
+
         let settings = Self {
             mode: flags.mode.unwrap_or(Mode::Once),
             listener: flags.serve_mcp.as_deref().map(|url| listener(url, &flags)).transpose()?,
@@ -107,16 +114,20 @@ impl Settings {
             peers,
             subscribe: subscribe.filter(|uri| !uri.trim().is_empty()).collect(),
             shard: shard.transpose()?.unwrap_or(Shard::ALONE),
-            max_steps: flags.max_steps.or(limits.max_steps).map_or(50, u32::from),
-            max_tokens: flags.max_tokens.or(file.max_tokens).map_or(200_000, u64::from),
-            max_depth: flags.max_depth.or(file_depth).unwrap_or(4),
+            max_steps: max_steps.map_or(50, u32::from),
+            max_tokens: max_tokens.map_or(200_000, u64::from),
+            max_depth: max_depth.unwrap_or(4),
             deadline: if deadline.is_zero() { flags::YEAR } else { deadline.min(flags::YEAR) },
             lifetime_tokens: flags
                 .budget_tokens_lifetime
                 .or(limits.lifetime_tokens)
                 .filter(|&n| n > 0),
             log_level: flags.log_level.or(file.log_level).unwrap_or(Level::Info),
-            restarts_turns: file.model_swap == Some(ModelSwap::RestartTurn),
+            restarts_turns,
+            steers_steps: restarts_turns
+                || max_steps.is_some()
+                || max_tokens.is_some()
+                || max_depth.is_some(),
             model_headers: file.intelligence_headers.unwrap_or_default(),
             config_version: file.config_version,
             flags,

@@ -15,7 +15,8 @@ use super::{millis, require_operator};
 const STATUS: &str = "agent://status";
 const INVENTORY: &str = "agent://inventory";
 
-/// Serves `agent://status` and `agent://inventory` for a node that is not a managed agent.
+/// Serves `agent://status` and `agent://inventory` on a port that has no MCP server, as that of
+/// `pillion run`.
 pub struct Status {
     gate: Gate,
     mode: &'static str,

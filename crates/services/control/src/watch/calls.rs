@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use pillion_bus::middleware::{Middleware, Next};
-use pillion_bus::{BoxFuture, Call, CallInfo, Kind, Observer, Outcome, Reply, Watch};
+use pillion_bus::{BoxFuture, Call, CallInfo, Kind, Link, Observer, Outcome, Reply, Watch};
 use pillion_chat::call::Api;
+use pillion_chat::client::{is_swap, swapped};
 use pillion_chat::reply::Transcript;
 use pillion_wire::{Code, Envelope, Error};
 use serde_json::{Value, json};
@@ -61,6 +62,16 @@ impl Middleware for Calls {
             let spent = Error::unavailable("the agent's lifetime budget of tokens is spent");
             return Box::pin(std::future::ready(Err(spent.retryable(false))));
         }
+        // Only the built-in agent knows to ask again.
+        if info.kind == Kind::Model && info.link == Link::Nested && !monitor.is_sidecar {
+            return Box::pin(async move {
+                tokio::select! {
+                    biased;
+                    reply = next.run(call) => reply,
+                    () = monitor.model_swapped() => Err(swapped()),
+                }
+            });
+        }
         if !is_run {
             return next.run(call);
         }
@@ -76,11 +87,10 @@ impl Middleware for Calls {
                     .retryable(true)
                     .with_cause("outcome", "no_tools"));
             }
-            if !monitor.is_sidecar {
-                return next.run(call).await;
+            match monitor.is_sidecar {
+                true => monitor.run_own(call, next).await,
+                false => next.run(call).await,
             }
-            let late = |_| Err(Error::timeout(format!("no answer within {:?}", settings.deadline)));
-            tokio::time::timeout(settings.deadline, next.run(call)).await.unwrap_or_else(late)
         })
     }
 }
@@ -189,13 +199,14 @@ impl Monitor {
             "finish_reason": said.finish_reason,
         });
         self.log_end("intel.result", call, said.failure.as_ref(), fields);
+        self.setbacks.note(&call.run, &said, outcome == Outcome::Cancelled);
         match &said.failure {
             None => {
                 self.counters.count("loop_steps", "");
                 self.events.add(Level::Info, "loop.step", Some(call.clone()), Value::Null);
                 self.endpoint_answered(call, true);
             }
-            Some(_) if outcome == Outcome::Cancelled => {}
+            Some(error) if outcome == Outcome::Cancelled || is_swap(error) => {}
             Some(error) => {
                 let reason = reason(error);
                 self.counters.count("intel_errors", reason);

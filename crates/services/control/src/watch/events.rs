@@ -82,8 +82,8 @@ pub(crate) struct Brief {
     pub kind: Kind,
     trace: u128,
     span: u64,
-    began: Instant,
-    took: Option<Duration>,
+    began: Timestamp,
+    ended: Option<Timestamp>,
 }
 
 impl Events {
@@ -124,19 +124,19 @@ impl Events {
         if (level as u8) < self.level.load(Relaxed) {
             return;
         }
-        let line = Line { at: Timestamp::now(), level, event, call, fields };
+        let at = call.as_ref().and_then(|call| call.ended).unwrap_or_else(Timestamp::now);
+        let line = Line { at, level, event, call, fields };
         if self.to_stderr {
             let text = format!("{}\n", self.to_json(line.clone()));
             // A closed stderr must not take the agent down with it.
             std::io::stderr().write_all(text.as_bytes()).ok();
         }
         let mut ring = self.ring.lock();
-        if ring.lines.len() >= self.capacity {
-            ring.lines.pop_front();
-        }
+        let oldest = (ring.lines.len() >= self.capacity).then(|| ring.lines.pop_front());
         ring.lines.push_back(line);
         ring.newest += 1;
-        drop(ring);
+        // Every call takes this lock, so the oldest line is freed after it.
+        drop((ring, oldest));
         self.changed.send(()).ok();
     }
 
@@ -193,7 +193,8 @@ impl Events {
             line[if call.kind == Kind::Tool { "tool" } else { "target" }] = json!(call.target);
             line["trace_id"] = format!("{:032x}", call.trace).into();
             line["span_id"] = format!("{:016x}", call.span).into();
-            if let Some(took) = call.took {
+            if let Some(ended) = call.ended {
+                let took = ended.duration_since(call.began).try_into().unwrap_or_default();
                 line["dur_ms"] = millis(took).into();
             }
         }
@@ -207,12 +208,12 @@ impl Events {
 impl Brief {
     pub fn of(call: &CallInfo) -> Self {
         let (run, target, span) = (call.run.clone(), call.target.clone(), call.span());
-        let (trace, span, began) = (span.trace_id, span.span_id, Instant::now());
-        Self { run, target, kind: call.kind, trace, span, began, took: None }
+        let (trace, span, began) = (span.trace_id, span.span_id, call.started);
+        Self { run, target, kind: call.kind, trace, span, began, ended: None }
     }
 
     pub fn ended(self) -> Self {
-        Self { took: Some(self.began.elapsed()), ..self }
+        Self { ended: Some(Timestamp::now()), ..self }
     }
 }
 

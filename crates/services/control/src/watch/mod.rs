@@ -8,6 +8,7 @@ mod monitor;
 mod probes;
 mod report;
 mod resources;
+mod sidecar;
 
 pub use calls::Calls;
 pub(crate) use events::millis;

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::events::Events;
 use super::metrics::Counters;
+use super::sidecar::Setbacks;
 use crate::settings::{is_server_bridge, server_bridge};
 use crate::{AGENT, Ending, Level, Settings};
 
@@ -26,6 +27,7 @@ pub struct Monitor {
     pub(crate) agent: Name,
     pub(crate) is_sidecar: bool,
     pub(crate) counters: Counters,
+    pub(crate) setbacks: Setbacks,
     pub(crate) state: Mutex<State>,
     pub(crate) settings: watch::Sender<Arc<Settings>>,
     /// Sent to when an agent's call begins or ends, and when a model endpoint goes up or down.
@@ -63,6 +65,7 @@ impl Monitor {
             is_sidecar: own.is_some(),
             agent: own.unwrap_or_else(|| AGENT.parse().expect("it is a name")),
             counters: Counters::default(),
+            setbacks: Setbacks::default(),
             state: Mutex::default(),
             settings: watch::Sender::new(settings.into()),
             activity: watch::Sender::default(),
@@ -212,6 +215,12 @@ impl Monitor {
         self.spent.subscribe().wait_for(|spent| *spent >= budget).await.ok();
     }
 
+    /// Resolves when a reload has named another model, and wants replies under way to start again.
+    pub(crate) async fn model_swapped(&self) {
+        let (model, mut settings) = (self.settings().model.clone(), self.settings.subscribe());
+        settings.wait_for(|now| now.restarts_turns && now.model != model).await.ok();
+    }
+
     pub(crate) fn generation(&self) -> u64 {
         self.counters.get("config_reload", "applied")
     }
@@ -224,8 +233,10 @@ impl Monitor {
             let fields = json!({"servers": settings.servers_outline()});
             self.events.emit(Level::Warn, "scope.trifecta_grant", fields);
         }
-        if settings.restarts_turns {
-            self.events.say(Level::Warn, "log", "`model_swap`: a reply under way always finishes");
+        if self.is_sidecar && settings.steers_steps {
+            let why = "your agent takes its own steps, so `model_swap` and the limits of steps, \
+                       tokens and depth in one run do not apply";
+            self.events.say(Level::Warn, "log", why);
         }
     }
 }
