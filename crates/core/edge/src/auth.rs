@@ -186,6 +186,7 @@ fn fits_header(token: &str) -> bool {
 
 /// A browser shows its client certificate for any page that asks it to.
 fn check_site(head: &Parts) -> Result<(), Failure> {
+    check_browser(head)?;
     let Some(origin) = head.headers.get(ORIGIN) else { return Ok(()) };
     let origin = origin.to_str().ok().and_then(|origin| origin.split_once("://")?.1.parse().ok());
     let host = head.headers.get(HOST);
@@ -206,5 +207,16 @@ fn check_local(head: &Parts) -> Result<(), Failure> {
     if head.headers.get(ORIGIN).is_some_and(|origin| !origin.to_str().is_ok_and(own)) {
         return Err(Failure::forbidden("without authentication, other origins are refused"));
     }
-    Ok(())
+    check_browser(head)
+}
+
+/// A browser also says when a page on another port asks, and when a link or an image does, which
+/// send no `Origin`.
+fn check_browser(head: &Parts) -> Result<(), Failure> {
+    match head.headers.get("sec-fetch-site") {
+        Some(site) if site != "same-origin" && site != "none" => {
+            Err(Failure::forbidden("requests from other sites' pages are refused"))
+        }
+        _ => Ok(()),
+    }
 }

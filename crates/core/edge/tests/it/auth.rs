@@ -64,11 +64,36 @@ async fn no_auth_serves_programs_but_not_web_pages() {
         ("host: 127.0.0.1:7700\r\norigin: http://127.0.0.1:7700", 200),
         ("host: 127.0.0.1:7700\r\norigin: http://127.0.0.1:3000", 403),
         ("host: 127.0.0.1:7700\r\norigin: null", 403),
+        ("host: 127.0.0.1:7700\r\nsec-fetch-site: none", 200),
+        ("host: 127.0.0.1:7700\r\nsec-fetch-site: same-origin", 200),
+        ("host: 127.0.0.1:7700\r\nsec-fetch-site: same-site", 403),
+        ("host: 127.0.0.1:7700\r\nsec-fetch-site: cross-site", 403),
         ("host: localhost.example\r\norigin: http://localhost.example", 403),
         ("a: b", 403),
     ] {
         assert_eq!(status(address, "GET /call", headers).await, expected, "{headers}");
     }
+}
+
+#[tokio::test]
+async fn a_code_lasts_an_hour_and_a_session_twelve() {
+    let pass_minutes = async |minutes: u64| {
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_secs(60 * minutes)).await;
+        tokio::time::resume();
+    };
+    let auth = auth().await;
+    let (address, _serving) = serve(auth.clone());
+    let (early, late) = (auth.invite_owner(), auth.invite_owner());
+    pass_minutes(50).await;
+    let session = auth.redeem(early.expose_secret()).unwrap();
+    let session = format!("authorization: Bearer {}", session.expose_secret());
+    pass_minutes(10).await;
+    assert!(auth.redeem(late.expose_secret()).is_none());
+    pass_minutes(11 * 60 + 40).await;
+    assert_eq!(status(address, "GET /call", &session).await, 200);
+    pass_minutes(10).await;
+    assert_eq!(status(address, "GET /call", &session).await, 401);
 }
 
 #[tokio::test]

@@ -68,6 +68,11 @@ async fn only_a_certificate_from_the_client_ca_gets_in() {
     let from_a_page =
         ann.client(&url).unwrap().get(url.clone()).header("origin", "https://a.example");
     assert_eq!(from_a_page.send().await.unwrap().status(), 403);
+    for (site, expected) in [("same-origin", 200), ("same-site", 403), ("cross-site", 403)] {
+        let request = ann.client(&url).unwrap().get(url.clone()).header("sec-fetch-site", site);
+        let from_another_port = request.header("origin", "http://localhost:3000");
+        assert_eq!(from_another_port.send().await.unwrap().status(), expected, "{site}");
+    }
     assert_eq!(get(&client(&ours, None), &url).await, None);
     assert_eq!(get(&client(&ours, Some(pair(&theirs, "ann"))), &url).await, None);
     assert_eq!(get(&client(&theirs, Some(pair(&ours, "ann"))), &url).await, None);
