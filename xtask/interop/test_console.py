@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -37,7 +38,7 @@ def browser():
 def page(browser):
     """A fresh profile. A script's error, a breach of the policy or an outside request fails."""
     faults = []
-    with browser.new_context(locale="en-US") as context:
+    with browser.new_context(locale="en-US", ignore_https_errors=True) as context:
         context.set_default_timeout(PATIENCE * 1000)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
@@ -170,6 +171,21 @@ def test_a_page_on_another_port_cannot_act(lab, page, options):
     other.evaluate(send, [f"{node.url}/mcp", pause])
     assert node.get("/v1/runs")["runs"] == []
     assert node.get("/v1/console/node")["paused"] is False
+    with other.expect_response("**/v1/runs") as linked:
+        other.evaluate("url => { location = url }", f"{node.url}/v1/runs")
+    assert linked.value.status in (401, 403)
+
+
+def test_the_console_works_over_tls(lab, page):
+    certs = lab.dir / "certs"
+    pillion(lab, "certs")
+    tls = {"cert": str(certs / "server.crt"), "key": str(certs / "server.key")}
+    node = Node(lab, {"tls": tls}, trust=ssl.create_default_context(cafile=certs / "ca.crt"))
+    assert node.url.startswith("https://")
+    page.goto(f"{node.url}/#{node.cli('console').strip().partition('#')[2]}")
+    go(page, "Node")
+    press(page, "Pause")
+    expect(page.locator(".about")).to_contain_text("paused")
 
 
 def test_verbs_work_from_a_console_under_any_name(lab):
@@ -340,6 +356,27 @@ def test_the_node_is_watched_and_controlled(lab, page):
     press(page, "Drain")
     press(page.get_by_role("dialog"), "Drain")
     assert node.process.wait() == 0
+
+
+def test_a_refresh_takes_neither_a_click_nor_the_focus(lab, page):
+    sign_in(page, Node(lab, CONFIG))
+    go(page, "Node")
+
+    def refreshed():
+        page.wait_for_event("requestfinished", lambda sent: sent.url.endswith("/v1/targets"))
+        page.wait_for_timeout(300)
+
+    page.get_by_role("button", name="Pause").hover()
+    page.mouse.down()
+    refreshed()
+    page.mouse.up()
+    expect(page.locator(".about")).to_contain_text("paused")
+
+    drain = page.get_by_role("main").get_by_role("button", name="Drain")
+    drain.press("Enter")
+    refreshed()
+    page.keyboard.press("Escape")
+    expect(drain).to_be_focused()
 
 
 def test_recorded_text_stays_text(lab, page):

@@ -20,7 +20,8 @@ pub async fn begin(console: Console, mut request: Request) -> Result<impl IntoRe
         code: String,
     }
     let Offer { code } = request.json(1024).await?;
-    let why = "this link has been used or has expired; `pillion console` prints a new one";
+    let why = "this link has been used, has expired or is another node's; `pillion console` prints \
+               a new one";
     let token = console.auth.redeem(&code).ok_or(Failure::new(StatusCode::UNAUTHORIZED, why))?;
     Ok(secret(json!({"token": token.expose_secret()})))
 }

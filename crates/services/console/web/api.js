@@ -50,6 +50,7 @@ export function getRun(id, project, signal) {
  * @param {string} verb
  */
 export async function control(verb, params = {}) {
+  if (!isSecureContext) throw new Error("open the console by https:// or on loopback to do this");
   const { error } = await post("mcp", { jsonrpc: "2.0", id: 1, method: `a2a.${verb}`, params });
   if (error) throw new Error(error.message);
 }

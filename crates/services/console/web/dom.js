@@ -42,8 +42,21 @@ export function fill(parent, ...children) {
   const focused = document.activeElement;
   const key = parent.contains(focused) && focused?.getAttribute("data-key");
   parent.replaceChildren(fragment(children));
-  const heir = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  if (key) refocus(parent, key);
+}
+
+/**
+ * @param {Element} parent
+ * @param {string} key the `data-key` of an element that had the focus, and was replaced
+ */
+export function refocus(parent, key) {
+  const heir = parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
   if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+}
+
+/** Waits until nothing is being pressed. A control that is replaced meanwhile gets no click. */
+export async function released() {
+  while (document.querySelector(":active")) await new Promise((done) => setTimeout(done, 100));
 }
 
 /** @param {Child} child */

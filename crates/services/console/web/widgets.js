@@ -1,7 +1,7 @@
 // The parts that pages share.
 
 import { ApiError } from "./api.js";
-import { fill, h } from "./dom.js";
+import { fill, h, refocus } from "./dom.js";
 import { ago, date, number, sentence } from "./format.js";
 import { addressOf, reload, remember } from "./route.js";
 
@@ -237,7 +237,11 @@ export function dialog(title, content, submit) {
     h("div", "actions", close, confirm),
   );
   const modal = h("dialog", { "aria-label": title }, form);
-  modal.onclose = () => modal.remove();
+  const opener = document.activeElement?.getAttribute("data-key");
+  modal.onclose = () => {
+    modal.remove();
+    if (opener && document.activeElement === document.body) refocus(document.body, opener);
+  };
   form.onsubmit = async (event) => {
     event.preventDefault();
     if (form.ariaBusy) return;

@@ -1,7 +1,7 @@
 // The node: its state and verbs, its traffic, its bridges and its targets.
 
 import { control, get, may } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, released } from "../dom.js";
 import { brief, count, duration, number } from "../format.js";
 import { plot } from "../plot.js";
 import { badge, button, dialog, empty, heading, live, section, stats, table } from "../widgets.js";
@@ -19,6 +19,7 @@ export async function nodePage({ session, signal }) {
       get("v1/console/node", {}, signal),
       get("v1/targets", {}, signal),
     ]);
+    await released();
     const about = [
       badge(state(node)),
       h("span", {}, `project ${session.node_project}`),

@@ -1,7 +1,7 @@
 // One run.
 
 import { control, getRun, may } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, released } from "../dom.js";
 import { count, date, duration, number, sentence } from "../format.js";
 import { addressOf, reload } from "../route.js";
 import {
@@ -42,6 +42,7 @@ export async function runPage({ id, query, session, signal }) {
     const size = () => `${detail.run.status} ${detail.events.length}`;
     const before = size();
     detail = await getRun(detail.run.id, detail.run.project, signal);
+    await released();
     if (size() !== before) draw();
     return isOpen();
   };

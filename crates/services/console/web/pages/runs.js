@@ -1,7 +1,7 @@
 // The live list of runs.
 
 import { get } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, released } from "../dom.js";
 import { count, duration, number, sentence } from "../format.js";
 import { address, addressOf } from "../route.js";
 import {
@@ -149,6 +149,7 @@ async function listing(filters, signal, tick) {
     if (searching) return;
     const mine = turn;
     const page = await fetchPage(trail[trail.length - 1], PAGE);
+    await released();
     if (mine !== turn) return;
     if (page.runs.length === PAGE || !page.next_cursor)
       [runs, next] = [page.runs, page.next_cursor];
