@@ -123,6 +123,26 @@ def test_ctrl_c_cancels_a_call_and_keeps_its_record(lab):
     assert run["run"]["status"] == "cancelled"
 
 
+def test_ctrl_c_does_not_wait_for_a_blocked_handler(lab):
+    script = """
+        import asyncio, threading, pillion
+
+        def block(call):
+            print("began", flush=True)
+            threading.Event().wait()
+
+        async def main():
+            async with pillion.Bus() as bus:
+                await bus.serve("block", block)
+                await bus.invoke("block", timeout=600)
+
+        asyncio.run(main())
+    """
+    process = python(lab, script)
+    process.wait_for_output("began")
+    assert process.stop(signal.SIGINT) == -signal.SIGINT
+
+
 def test_the_interpreter_exits_with_work_in_flight(lab):
     script = """
         import asyncio, os, sys, pillion

@@ -117,6 +117,17 @@ async def test_calls_overlap_and_share_no_variables(buses):
     assert replies == list(range(200))
 
 
+async def test_blocking_handlers_overlap_and_fail_like_others():
+    together = threading.Barrier(40, timeout=60)
+    async with Bus() as bus:
+        await bus.serve("meet", lambda _: together.wait())
+        places = await asyncio.gather(*(bus.invoke("meet") for _ in range(40)))
+        assert sorted(places) == list(range(40))
+        await bus.serve("empty", lambda _: next(iter([])))
+        with pytest.raises(Error, match=r"AGENT_UNAVAILABLE.*StopIteration"):
+            await bus.invoke("empty")
+
+
 @pytest.mark.parametrize("how", ["cancel", "break", "deadline", "idle", "close"])
 async def test_a_call_that_ends_cancels_its_handler(buses, how):
     server, caller = buses

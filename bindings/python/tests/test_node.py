@@ -4,7 +4,7 @@ import urllib.request
 
 import pytest
 
-from pillion import Bridge, Client, Error, Node
+from pillion import Bridge, Client, Error, Node, current_call
 
 pytestmark = pytest.mark.anyio
 
@@ -87,6 +87,27 @@ async def test_events_are_reported_and_hints_given(tmp_path, remote):
         await Client(data=tmp_path).hints("refund")
 
 
+async def test_a_subscriber_goes_on_after_one_event_is_cancelled():
+    seen = asyncio.Queue()
+
+    async def take(event):
+        seen.put_nowait(current_call().run if event.payload == 0 else event.payload)
+        if event.payload == 0:
+            await asyncio.Future()
+
+    async with Node(listen="127.0.0.1:0", no_auth=True) as node:
+        await node.bus.subscribe("tick", take)
+        for number in range(3):
+            await node.bus.publish("tick", number)
+        verb = {"jsonrpc": "2.0", "id": 1, "method": "a2a.Cancel"}
+        body = json.dumps({**verb, "params": {"handle": await seen.get()}}).encode()
+        cancel = urllib.request.Request(
+            f"{node.url}/mcp", body, {"content-type": "application/json"}
+        )
+        assert "result" in json.load(await asyncio.to_thread(urllib.request.urlopen, cancel))
+        assert [await seen.get(), await seen.get()] == [1, 2]
+
+
 async def evaluate(agent, tmp_path):
     """What an evaluator gets from `agent`: the reply, and the events of its evidence."""
     async with Node(agent="shop", data=tmp_path, listen="127.0.0.1:0") as node:
@@ -122,13 +143,14 @@ async def test_a_function_that_reports_nothing_gives_no_evidence(tmp_path):
 async def test_a_failed_run_keeps_its_evidence(tmp_path):
     def agent(text, observe):
         circle = {"nan": float("nan"), "half": "\ud800", "object": object()}
-        circle["self"] = circle
+        circle |= {"self": circle, "long": 2**70 + 1, "vast": 10**400}
         observe.tool_result(observe.tool_call("lookup", circle), None)
         raise RuntimeError("out of ideas")
 
     reply, events = await evaluate(agent, tmp_path)
     assert reply["error"]["code"] == "target_execution_failed"
     assert tools(events) == [("tool.call", "lookup"), ("tool.result", "lookup")]
+    assert str(2**70 + 1) in json.dumps(events)
 
 
 async def test_a_report_with_a_bad_item_is_not_taken_for_whole(tmp_path):

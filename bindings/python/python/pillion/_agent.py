@@ -133,8 +133,11 @@ def _plain(value: Any, around: tuple[int, ...] = ()) -> Any:
     """`value` as JSON can hold it, since no odd value in an agent's state may fail its run."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
-    if value is None or isinstance(value, int):
+    if value is None:
         return value
+    if isinstance(value, int):
+        # The record would round a longer one.
+        return value if -(2**63) <= value < 2**64 else str(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if id(value) in around or len(around) == _DEPTH:

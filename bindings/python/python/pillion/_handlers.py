@@ -5,8 +5,10 @@ import contextvars
 import functools
 import inspect
 import logging
+import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeVar
 
 from pillion import _native
@@ -95,10 +97,30 @@ def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
 
     @functools.wraps(function)
     async def on_thread(*arguments: Any) -> Any:
-        result = await asyncio.to_thread(function, *arguments)
+        result = await asyncio.wrap_future(_start_thread(function, arguments))
         return await result if inspect.isawaitable(result) else result
 
     return on_thread
+
+
+def _start_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
+    """Not on the loop's executor, which has few threads, and for which an exit would wait."""
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except StopIteration as raised:
+            # An asyncio future cannot hold it, and would never end.
+            error = RuntimeError("the handler raised StopIteration")
+            error.__cause__ = raised
+            outcome.set_exception(error)
+        except BaseException as raised:
+            outcome.set_exception(raised)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return outcome
 
 
 def fail(job: _native.Job, raised: BaseException) -> None:
@@ -146,10 +168,13 @@ class Workers(Generic[A]):
                         job.finish(await self._work(argument))
                     except (Exception, asyncio.CancelledError) as raised:
                         fail(job, raised)
-                        if isinstance(raised, asyncio.CancelledError) and worker.cancelling():
+                        # The hub takes out a job that it cancels, and the others are still due.
+                        stopped = worker.cancelling() and job.id in tasks
+                        if stopped and isinstance(raised, asyncio.CancelledError):
                             raise
                     finally:
-                        del tasks[job.id]
+                        if tasks.pop(job.id, None) is None:
+                            worker.uncancel()
                 if self._limit is None:
                     return
         finally:

@@ -54,7 +54,7 @@ class Hub:
         for callback, job, argument in jobs:
             callback(job, argument)
         for key in abandoned:
-            if task := self.tasks.get(key):
+            if task := self.tasks.pop(key, None):
                 task.cancel()
 
 
