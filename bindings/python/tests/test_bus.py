@@ -224,6 +224,32 @@ async def test_a_wait_for_an_event_can_be_given_up():
         assert await reader == "ended"
 
 
+async def test_events_end_with_their_bus():
+    async def read(events):
+        return [event.payload async for event in events]
+
+    bus = await Bus().start()
+    async with bus.events("tick") as waiting, bus.events("tick") as behind:
+        reader = asyncio.create_task(read(waiting))
+        for number in range(100):
+            await bus.publish("tick", number)
+        await bus.close()
+        assert await reader == await read(behind) == list(range(100))
+
+
+async def test_an_exception_that_cannot_be_printed_fails_its_call():
+    class Odd(Exception):
+        __str__ = None
+
+    async def fail(_):
+        raise Odd
+
+    async with Bus() as bus:
+        await bus.serve("fail", fail)
+        with pytest.raises(Error, match="AGENT_UNAVAILABLE: Odd"):
+            await bus.invoke("fail")
+
+
 async def test_closing_handles_what_has_arrived():
     seen = []
 

@@ -136,7 +136,7 @@ def _plain(value: Any, around: tuple[int, ...] = ()) -> Any:
     if value is None:
         return value
     if isinstance(value, int):
-        # The record would round a longer one.
+        # Evidence would round a longer one.
         return value if -(2**63) <= value < 2**64 else str(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)

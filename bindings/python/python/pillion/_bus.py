@@ -31,6 +31,7 @@ class Bus:
     ) -> None:
         self._settings = (nats, agent_id, tenant, prefix)
         self._registrations: set[Registration] = set()
+        self._readers: set[Events] = set()
 
     @cached_property
     def _native(self) -> native.Bus:
@@ -174,12 +175,13 @@ class Bus:
         self, pattern: str, *, queue_group: str | None = None
     ) -> AsyncIterator["Events"]:
         """Subscribes for the length of an `async with`, and gives the events to iterate over."""
-        batches = await finish(self._native.events(pattern, queue_group))
+        events = Events(await finish(self._native.events(pattern, queue_group)))
+        self._readers.add(events)
         try:
-            yield Events(batches)
+            yield events
         finally:
-            batches.close()
-            hub().wake(batches.id)
+            self._readers.discard(events)
+            events._close()
 
     def targets(self) -> list[dict[str, Any]]:
         """The `name`, `kind`, `description` and `input_schema` of each target served here."""
@@ -191,6 +193,8 @@ class Bus:
 
     def _release(self) -> None:
         self._unregister()
+        for events in self._readers:
+            events._end()
         vars(self).pop("_native", None)
 
 
@@ -210,3 +214,13 @@ class Events:
         if not self._arrived:
             raise StopAsyncIteration
         return self._arrived.popleft()
+
+    def _end(self) -> None:
+        """Ends after the events that have arrived."""
+        while self._batches.poll(None) and self._batches.result:
+            self._arrived.extend(self._batches.result)
+        self._close()
+
+    def _close(self) -> None:
+        self._batches.close()
+        hub().wake(self._batches.id)

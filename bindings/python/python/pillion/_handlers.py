@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from traceback import TracebackException
 from typing import Any, Generic, Self, TypeVar
 
 from pillion import _native
@@ -129,7 +130,9 @@ def fail(job: _native.Job, raised: BaseException) -> None:
         if isinstance(raised, Exception):
             log.error("a handler failed", exc_info=raised)
         code = "AGENT_TIMEOUT" if isinstance(raised, TimeoutError) else "AGENT_UNAVAILABLE"
-        raised = Error(f"{type(raised).__name__}: {raised}".removesuffix(": "), code)
+        # Unlike `str(raised)`, this cannot fail.
+        said = TracebackException.from_exception(raised, limit=0)
+        raised = Error(f"{type(raised).__name__}: {said}".removesuffix(": "), code)
     job.fail(raised)
 
 
