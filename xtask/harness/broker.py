@@ -2,10 +2,11 @@
 
 import signal
 from contextlib import suppress
+from typing import Any
 
 import httpx
 
-from harness.lab import Arg, Lab, free_port
+from harness.lab import PATIENCE, Arg, Lab, free_port
 from harness.peers import nats_server
 
 
@@ -15,7 +16,10 @@ class Broker:
     def __init__(self, lab: Lab, version: str = "newest", *options: Arg, wait: bool = True) -> None:
         self.port, self._monitor = free_port(), free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
-        self._lab = lab
+        self._lab, self._http = (
+            lab,
+            lab.enter_context(httpx.Client(timeout=PATIENCE, trust_env=False)),
+        )
         self._command = (
             *(nats_server(version), "-a", "127.0.0.1", "-p", self.port, "-m", self._monitor),
             *("-js", "-sd", lab.folder("jetstream"), *options),
@@ -51,8 +55,22 @@ class Broker:
         """Those of its clients, without JetStream's own."""
         return sum(client["subscriptions"] for client in self._get("connz").json()["connections"])
 
+    def leads(self, stream: str) -> bool:
+        """Whether this server of a cluster leads the stream whose name ends so."""
+        name = self._get("varz").json()["server_name"]
+        return any(it["cluster"].get("leader") == name for it in self._streams(stream))
+
+    def replicas(self, stream: str) -> int:
+        """How many copies that stream has, or 0 if none is on this server."""
+        return sum(it["config"]["num_replicas"] for it in self._streams(stream))
+
+    def _streams(self, ending: str) -> list[Any]:
+        accounts = self._get("jsz?streams=true&config=true").json().get("account_details", [])
+        streams = (it for account in accounts for it in account.get("stream_detail", []))
+        return [stream for stream in streams if stream["name"].endswith(ending)]
+
     def _get(self, page: str) -> httpx.Response:
-        return httpx.get(f"http://127.0.0.1:{self._monitor}/{page}", trust_env=False)
+        return self._http.get(f"http://127.0.0.1:{self._monitor}/{page}")
 
 
 def cluster(lab: Lab, version: str = "newest", size: int = 3) -> list[Broker]:

@@ -146,7 +146,7 @@ def test_cancel_reaches_the_node_that_holds_the_run(lab, nats):
 def test_a_cluster_carries_a_rolling_drain_and_the_loss_of_a_server(lab, nats_version):
     brokers = cluster(lab, nats_version)
     workers = [Node(lab, {"nats": broker.url, "bridges": [ECHO]}) for broker in brokers]
-    door = Node(lab, {"nats": {"servers": brokers[0].url, "durable": {"replicas": 3}}})
+    door = Node(lab, {"nats": brokers[0].url})
     door.wait_for_target("echo")
     done = threading.Event()
 
@@ -171,10 +171,49 @@ def test_a_cluster_carries_a_rolling_drain_and_the_loss_of_a_server(lab, nats_ve
         return reply.is_success and reply.json()
 
     assert publish(1)["sequence"] == 1
+    assert brokers[0].replicas("events") == 3
     brokers[0].kill()
     assert wait_for(lambda: publish(2), "another server to take over")["sequence"] == 2
     assert publish(1)["duplicate"]
     assert door.invoke("echo", {"text": "still"}) == {"text": "still"}
+
+
+def test_a_cluster_that_lacks_a_server_keeps_two_copies_and_later_three(lab, nats_version):
+    brokers = cluster(lab, nats_version)
+    brokers[2].kill()
+
+    def replicas():
+        command = ("publish", "tick", 1, "--durable", "--nats", brokers[0].url)
+        return lab.start(binary("pillion"), *command).wait() == 0 and brokers[0].replicas("events")
+
+    assert wait_for(replicas, "a stream") >= 2
+    brokers[2].start()
+    wait_for(lambda: replicas() == 3, "the third copy")
+
+
+def test_an_event_that_a_full_cluster_refused_is_no_duplicate(lab, nats_version):
+    nats = {"servers": cluster(lab, nats_version)[0].url, "durable": {"max_bytes": 100_000}}
+    node = Node(lab, {"nats": nats})
+
+    def publish(number):
+        headers = {"x-event-id": str(number)}
+        return node.http.post("/v1/events/tick?durable=true", json="x" * 9000, headers=headers)
+
+    def handle():
+        query = {"pattern": "tick", "limit": 100}
+        deliveries = node.http.post("/v1/groups/late/pull", params=query).json()["deliveries"]
+        for delivery in deliveries:
+            node.http.post("/v1/acks", json={"receipt": delivery["receipt"]}).raise_for_status()
+        return [int(delivery["event"]["event_id"]) for delivery in deliveries]
+
+    assert handle() == []
+    refused = next(number for number in range(20) if not publish(number).is_success)
+    assert "group late" in publish(refused).json()["message"]
+    assert handle() == list(range(refused))
+    # With nothing left to handle, the stream makes its own room.
+    for number in range(refused, refused + 5):
+        assert publish(number).raise_for_status().json()["duplicate"] is False
+    assert handle() == list(range(refused, refused + 5))
 
 
 def test_durable_events_from_a_shell_and_over_http(lab, nats_version):

@@ -59,7 +59,7 @@ pub struct NatsTls {
 pub struct Retention {
     /// The size of each stream. The default is 1 GiB.
     pub max_bytes: Option<NonZeroU64>,
-    /// How many servers keep each event. The default is 1.
+    /// How many servers keep each event. On a cluster the default is 3.
     pub replicas: Option<NonZeroU8>,
     /// For how long an event id is known as a duplicate. The default is 120 s.
     pub duplicate_window_seconds: Option<Seconds>,

@@ -14,6 +14,13 @@ use super::Start;
 use super::log::{ANSWER_WAIT, Log};
 use crate::nats::{failed, silent};
 
+/// About the most bytes that one pull asks for. The broker sends them at once, and closes a
+/// connection that has 64 MiB unsent.
+const PULL_BYTES: usize = 4 << 20;
+
+/// How long one request waits. A server that dies forgets it without a word.
+const LONGEST_REQUEST: Duration = Duration::from_secs(2);
+
 /// A pulled message keeps the subject that it was stored under, so it cannot go to a mailbox.
 pub struct Puller {
     log: Arc<Log>,
@@ -44,13 +51,23 @@ impl Puller {
     /// Up to `most` messages that are ready. If there is none, it waits up to `wait` for one.
     pub async fn pull(&mut self, most: usize, wait: Duration) -> Result<Vec<Message>, Error> {
         if most > 1 || wait.is_zero() {
-            let ready = self.request(json!({"batch": most, "no_wait": true}), most, Duration::ZERO);
-            let ready = ready.await?;
+            let bytes = PULL_BYTES + self.log.nats.client.max_payload();
+            let asked = json!({"batch": most, "max_bytes": bytes, "no_wait": true});
+            let ready = self.request(asked, most, Duration::ZERO).await?;
             if !ready.is_empty() || wait.is_zero() {
                 return Ok(ready);
             }
         }
-        self.request(json!({"batch": 1, "expires": wait.as_nanos() as u64}), 1, wait).await
+        let began = Instant::now();
+        loop {
+            let left = wait.saturating_sub(began.elapsed());
+            let turn = left.clamp(Duration::from_millis(1), LONGEST_REQUEST);
+            let asked = json!({"batch": 1, "expires": turn.as_nanos() as u64});
+            let pulled = self.request(asked, 1, turn).await?;
+            if !pulled.is_empty() || left <= turn {
+                return Ok(pulled);
+            }
+        }
     }
 
     async fn request(
@@ -71,7 +88,11 @@ impl Puller {
                 Some(Message {
                     status: Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT), ..
                 }) => break,
-                Some(end) => failed(end.description.as_deref().unwrap_or("the consumer is gone")),
+                Some(end) => match end.description.as_deref() {
+                    // It follows the last message of the request before.
+                    Some("Batch Completed") => continue,
+                    why => failed(why.unwrap_or("the consumer is gone")),
+                },
                 None => silent(wait + ANSWER_WAIT),
             };
             return if pulled.is_empty() { Err(error) } else { Ok(pulled) };

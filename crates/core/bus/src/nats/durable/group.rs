@@ -8,9 +8,10 @@ use bytes::Bytes;
 use pillion_wire::{Code, Envelope, Error, Name, Pattern, Text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::consumer::{Position, Puller, starting};
-use super::log::{Log, Parts, code, escape, unless};
+use super::log::{Log, Parts, code, escape, is_the_brokers, unless};
 use super::{ATTEMPT, SEQUENCE, Start};
 use crate::Bus;
 use crate::middleware::backoff;
@@ -129,10 +130,12 @@ impl Bus {
         most: usize,
         wait: Duration,
     ) -> Result<Vec<Delivery>, Error> {
-        let most = most.clamp(1, MAX_PULL);
-        self.log()?
-            .persist(|| async { Member::join(self, group).await?.pull(most, wait).await })
-            .await
+        let (most, began) = (most.clamp(1, MAX_PULL), Instant::now());
+        let pull = || async {
+            let mut member = Member::join(self, group).await?;
+            member.pull(most, wait.saturating_sub(began.elapsed())).await
+        };
+        self.log()?.persist(pull).await
     }
 
     /// Says that a delivery is handled, and returns once the broker knows.
@@ -202,8 +205,10 @@ impl Member {
     }
 
     pub async fn pull(&mut self, most: usize, wait: Duration) -> Result<Vec<Delivery>, Error> {
+        let began = Instant::now();
         loop {
-            let (pulled, mut deliveries) = (self.puller.pull(most, wait).await?, Vec::new());
+            let left = wait.saturating_sub(began.elapsed());
+            let (pulled, mut deliveries) = (self.puller.pull(most, left).await?, Vec::new());
             let none = pulled.is_empty();
             for message in pulled {
                 deliveries.extend(self.open(message).await?);
@@ -238,7 +243,8 @@ impl Member {
                     let error = Error::timeout("the event's last attempt was never acknowledged");
                     self.bus.bury(&at, *attempts, &error).await?;
                 }
-                Err(error) if error.code == Code::TransportFailure => return Err(error),
+                // Only what is no event is skipped: the broker's refusal to read one may pass.
+                Err(error) if is_the_brokers(&error) => return Err(error),
                 Err(error) => tracing::warn!("group {name} skipped event {}: {error}", at.sequence),
             }
         }

@@ -34,6 +34,9 @@ const HEADER_ROOM: usize = 1024;
 
 const PARTS: &str = "Acp-Parts";
 
+/// How many servers of a cluster keep a stream, unless a setting says otherwise.
+const REPLICAS: u64 = 3;
+
 /// JetStream's error codes.
 pub mod code {
     pub const NO_PEERS: u64 = 10005;
@@ -43,8 +46,11 @@ pub mod code {
     pub const NOT_FOR_ACCOUNT: u64 = 10039;
     pub const STREAM_EXISTS: u64 = 10058;
     pub const NO_STREAM: u64 = 10059;
+    pub const NO_CLUSTER: u64 = 10074;
     pub const NOT_STORED: u64 = 10077;
     pub const STREAM_OFFLINE: u64 = 10118;
+    pub const ID_UNDER_WAY: u64 = 10158;
+    pub const TOO_MANY_REQUESTS: u64 = 10167;
 }
 
 pub struct Log {
@@ -74,7 +80,18 @@ pub(super) struct Entry {
     pub body: Bytes,
 }
 
+impl Entry {
+    /// The sequence number of its first part, or else its own.
+    fn begins(&self) -> u64 {
+        self.parts.as_ref().and_then(Parts::first).unwrap_or(self.sequence)
+    }
+}
+
 impl Parts {
+    fn first(&self) -> Option<u64> {
+        self.sequences.first().copied()
+    }
+
     pub fn read(headers: &HeaderMap) -> Option<Self> {
         Self::parse(headers.get(PARTS)?.as_str())
     }
@@ -137,14 +154,16 @@ impl Log {
         mut headers: HeaderMap,
     ) -> Result<Stored, Error> {
         let name = Name::new(event.event_type.clone())?;
-        let mut payload = Bytes::from(event.encode());
+        let (mut payload, mut first_part) = (Bytes::from(event.encode()), None);
         if !self.nats.fits(payload.len() + HEADER_ROOM) {
-            headers.insert(PARTS, Box::pin(self.store_parts(&payload)).await?);
+            let parts = Box::pin(self.store_parts(&payload)).await?;
+            headers.insert(PARTS, json!([parts.size, parts.sequences]).to_string());
+            first_part = parts.first();
             payload = self.nats.stand_in(event, payload.len() + HEADER_ROOM);
         }
         headers.insert(NATS_MESSAGE_ID, id);
         let subject = [&*self.root, section, ".", &*name].concat();
-        self.append(subject.into(), Content { headers: Some(headers), payload }).await
+        self.append(subject.into(), Content { headers: Some(headers), payload }, first_part).await
     }
 
     /// The message at `sequence`, or with a `filter` the first one from there that matches.
@@ -205,17 +224,23 @@ impl Log {
         Ok(whole.into())
     }
 
-    async fn store_parts(&self, whole: &Bytes) -> Result<String, Error> {
+    async fn store_parts(&self, whole: &Bytes) -> Result<Parts, Error> {
         within_limit(whole.len())?;
         let (subject, mut sequences) = (Subject::from(format!("{}part", self.root)), Vec::new());
         for part in whole.chunks(self.nats.piece_size()) {
-            sequences
-                .push(self.append(subject.clone(), whole.slice_ref(part).into()).await?.sequence);
+            let (part, first) = (whole.slice_ref(part).into(), sequences.first().copied());
+            sequences.push(self.append(subject.clone(), part, first).await?.sequence);
         }
-        Ok(json!([whole.len(), sequences]).to_string())
+        Ok(Parts { size: whole.len(), sequences })
     }
 
-    async fn append(&self, subject: Subject, content: Content) -> Result<Stored, Error> {
+    /// Stores one message. `first_part` is where the event that it belongs to begins.
+    async fn append(
+        &self,
+        subject: Subject,
+        content: Content,
+        first_part: Option<u64>,
+    ) -> Result<Stored, Error> {
         #[derive(Deserialize)]
         struct Answer {
             #[serde(default)]
@@ -228,6 +253,8 @@ impl Log {
             let answer = self.ask(subject.clone(), content.clone()).await?;
             match serde_json::from_slice(&answer).map_err(failed)? {
                 Answer { error: Some(refusal), .. } => Err(refusal.into()),
+                // A cluster knows an id before it has stored the event, and may yet fail to.
+                Answer { seq: 0, .. } => Err(Error::transport("JetStream has not stored it yet")),
                 Answer { seq, duplicate, .. } => Ok(Stored { sequence: seq, duplicate }),
             }
         };
@@ -241,15 +268,16 @@ impl Log {
                     if let Ok(stored) = Box::pin(once()).await {
                         return Ok(stored);
                     }
-                    Box::pin(self.make_room()).await?;
+                    Box::pin(self.make_room(first_part)).await?;
                 }
                 stored => return stored,
             }
         }
     }
 
-    /// Drops the oldest tenth of a full stream, if every group has handled it.
-    async fn make_room(&self) -> Result<(), Error> {
+    /// Drops the oldest tenth of a full stream, if every group has handled it, but nothing from
+    /// `keep` on.
+    async fn make_room(&self, keep: Option<u64>) -> Result<(), Error> {
         let full = |why: String| {
             let message = format!("{why}, or raise `nats.durable.max_bytes`");
             Err(Error::new(Code::BackpressureDrop, message))
@@ -259,16 +287,17 @@ impl Log {
         }
         let state = self.call_once("STREAM.INFO", None, &Value::Null).await?["state"].take();
         let [first, count] = ["first_seq", "messages"].map(|key| state[key].as_u64().unwrap_or(0));
-        if count == 0 {
+        let keep = keep.unwrap_or(u64::MAX);
+        if count == 0 || keep <= first {
             return full("the event is larger than the stream; send a smaller one".into());
         }
-        // The second tenth is a margin: the parts of a large event lie before the event itself.
+        // The second tenth is a margin: the parts of a later event may lie among these.
         let tenth = count.div_ceil(10);
         let needed = (first + 2 * tenth).min(first + count) - 1;
         for group in self.groups_once().await?.iter().filter(|group| !group.is_idle()) {
             let next =
                 self.entry(group.handled_to + 1, Some(&format!("*.{}", group.pattern))).await?;
-            if next.is_some_and(|next| next.sequence <= needed) {
+            if next.is_some_and(|next| next.begins() <= needed) {
                 let name = &group.name;
                 return full(format!(
                     "the stream is full of events that group {name} has not handled; let it catch \
@@ -276,7 +305,8 @@ impl Log {
                 ));
             }
         }
-        self.call_once("STREAM.PURGE", None, &json!({"seq": first + tenth})).await.map(drop)
+        let purge = json!({"seq": keep.min(first + tenth)});
+        self.call_once("STREAM.PURGE", None, &purge).await.map(drop)
     }
 
     /// Makes the stream, or gives one that exists the limits that are set.
@@ -305,16 +335,39 @@ impl Log {
                 config[key] = value.into();
             }
         }
-        if found.as_ref() != Some(&config) {
-            let operation = if found.is_some() { "STREAM.UPDATE" } else { "STREAM.CREATE" };
-            let made = unless(code::STREAM_EXISTS, self.call_once(operation, None, &config).await);
-            made.map_err(|mut error| {
-                error.message += &format!("; check `nats.durable` for the stream {}", self.name);
-                error
-            })?;
+        let made = match &found {
+            None if replicas.is_none() => self.create_replicated(config.clone()).await,
+            None => self.call_once("STREAM.CREATE", None, &config).await,
+            Some(found) if *found != config => self.call_once("STREAM.UPDATE", None, &config).await,
+            Some(_) => Ok(Value::Null),
+        };
+        unless(code::STREAM_EXISTS, made).map_err(|mut error| {
+            error.message += &format!("; check `nats.durable` for the stream {}", self.name);
+            error
+        })?;
+        if replicas.is_none() && config["num_replicas"] == REPLICAS - 1 {
+            // It was made while a server was away. If that still is so, the next start tries again.
+            config["num_replicas"] = REPLICAS.into();
+            self.call_once("STREAM.UPDATE", None, &config).await.ok();
         }
         self.ready.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Makes the stream so that no one server of a cluster holds the only copy of an event.
+    async fn create_replicated(&self, mut config: Value) -> Result<Value, Error> {
+        let mut replicas = REPLICAS;
+        loop {
+            config["num_replicas"] = replicas.into();
+            replicas = match self.call_once("STREAM.CREATE", None, &config).await {
+                Err(error) if is(code::NO_CLUSTER, &error) && replicas > 1 => 1,
+                Err(error) if is(code::NO_PEERS, &error) && replicas == REPLICAS => {
+                    tracing::warn!("{} is kept on two servers at most: {error}", self.name);
+                    REPLICAS - 1
+                }
+                made => return made,
+            };
+        }
     }
 
     pub(super) async fn call_once(
@@ -354,7 +407,8 @@ impl From<Refusal> for Error {
         use code::*;
         let message = format!("JetStream: {description}");
         let error = match err_code {
-            NO_PEERS | UNAVAILABLE | NO_STREAM | STREAM_OFFLINE => Self::transport(message),
+            NO_PEERS | UNAVAILABLE | NO_STREAM | STREAM_OFFLINE | ID_UNDER_WAY
+            | TOO_MANY_REQUESTS => Self::transport(message),
             NOT_FOR_ACCOUNT => Self::unavailable(format!("{message}; durable events need it")),
             _ => Self::unavailable(message),
         };
@@ -364,6 +418,11 @@ impl From<Refusal> for Error {
 
 fn is(code: u64, error: &Error) -> bool {
     error.cause.as_ref().and_then(|cause| cause.get("jetstream")).is_some_and(|it| *it == code)
+}
+
+/// Whether a failure to read an event lies with the broker, and not with what is stored.
+pub fn is_the_brokers(error: &Error) -> bool {
+    matches!(error.code, Code::TransportFailure | Code::AgentUnavailable)
 }
 
 /// Turns JetStream's error `code` into `None`.

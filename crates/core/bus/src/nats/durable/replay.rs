@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use async_nats::Message;
 use futures_util::stream::{self, BoxStream};
-use pillion_wire::{Code, Envelope, Error, Pattern};
+use pillion_wire::{Envelope, Error, Pattern};
 use serde_json::{Value, json};
 
 use super::consumer::{Position, Puller, starting};
-use super::log::{Log, Parts};
+use super::log::{Log, Parts, is_the_brokers};
 use super::{SEQUENCE, Start};
 use crate::Bus;
 
@@ -71,7 +71,7 @@ impl Reader {
                     event.metadata.insert(SEQUENCE, at.sequence);
                     return Ok(event);
                 }
-                Err(error) if error.code == Code::TransportFailure => return Err(error),
+                Err(error) if is_the_brokers(&error) => return Err(error),
                 Err(error) => tracing::warn!("skipped durable event {}: {error}", at.sequence),
             }
         }

@@ -23,6 +23,9 @@ with_broker!(
     nothing_is_lost_or_doubled_across_a_broker_restart,
     a_full_stream_drops_only_what_is_handled,
     a_large_event_is_kept_whole,
+    a_full_stream_keeps_every_part_of_a_large_event,
+    a_pull_asks_for_no_more_than_the_broker_can_send,
+    a_long_pull_outlives_a_broker_restart,
     tenants_and_patterns_keep_apart,
 );
 
@@ -214,6 +217,50 @@ async fn a_large_event_is_kept_whole(broker: &Broker) {
     assert!(!bus.discard_dead_letter(letter.id - 1).await.unwrap());
     assert!(bus.retry_dead_letter(letter.id).await.unwrap());
     assert!(next(&bus, &group).await.event.payload == event.payload);
+}
+
+async fn a_full_stream_keeps_every_part_of_a_large_event(_: &Broker) {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("nats.conf");
+    std::fs::write(&config, "max_payload: 4096").unwrap();
+    let broker = Broker::with_jetstream(&["-c", config.to_str().unwrap()]).await;
+    let mut settings = NatsSettings::from(&broker.address);
+    settings.durable.max_bytes = NonZero::new(100_000);
+    let (bus, group) = (Bus::builder().nats(settings).await.unwrap(), group("late"));
+    let publish = |size| bus.publish_durable(Envelope::new("tick", filler(size)));
+
+    assert!(bus.pull(&group, 1, Duration::ZERO).await.unwrap().is_empty());
+    assert!(publish(150_000).await.unwrap_err().message.contains("larger than the stream"));
+    let first = publish(60_000).await.unwrap();
+    assert!(publish(60_000).await.unwrap_err().message.contains("group late"));
+    assert_eq!(next(&bus, &group).await.sequence, first.sequence);
+}
+
+async fn a_pull_asks_for_no_more_than_the_broker_can_send(broker: &Broker) {
+    let (bus, group) = (connect(&broker.address).await, group("g"));
+    for _ in 0..12 {
+        bus.publish_durable(Envelope::new("tick", filler(900_000))).await.unwrap();
+    }
+    let mut sequences = Vec::new();
+    for (most, given) in [(100, 5), (2, 2), (100, 5)] {
+        let deliveries = bus.pull(&group, most, SECOND).await.unwrap();
+        assert_eq!(deliveries.len(), given);
+        sequences.extend(deliveries.iter().map(|it| it.sequence));
+    }
+    assert_eq!(sequences, Vec::from_iter(1..=12));
+}
+
+async fn a_long_pull_outlives_a_broker_restart(broker: &mut Broker) {
+    let (bus, group) = (connect(&broker.address).await, group("g"));
+    assert!(bus.pull(&group, 1, Duration::ZERO).await.unwrap().is_empty());
+    let restart = async {
+        // The first pull is the one that waits, once a later one has come and gone.
+        assert!(bus.pull(&group, 1, SECOND / 10).await.unwrap().is_empty());
+        broker.kill().await;
+        broker.restart().await;
+        tick(&bus, 1).await;
+    };
+    assert_eq!(tokio::join!(bus.pull(&group, 1, NEVER), restart).0.unwrap().len(), 1);
 }
 
 async fn tenants_and_patterns_keep_apart(broker: &Broker) {
