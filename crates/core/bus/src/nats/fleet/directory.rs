@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::Target;
+use crate::nats::signals::SILENCE;
 
 /// What a node says of itself at each beat.
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,7 +43,7 @@ pub struct Directory {
     members: BTreeMap<Name, Member>,
     /// The targets of the nodes that take new runs.
     pub targets: HashMap<Text, Arc<Target>>,
-    /// The shared targets of draining nodes.
+    /// The shared targets of draining and silent nodes, which the broker may still choose.
     pub leaving: HashSet<Text>,
     /// When a node last died or lost its connection, as far as we know.
     pub disturbed: Option<Instant>,
@@ -55,11 +56,28 @@ struct Member {
     version: u64,
     targets: HashMap<Text, Listed>,
     being_asked: bool,
+    voice: Voice,
+}
+
+/// A node that is frozen stays in its queue groups for minutes, until the broker gives it up.
+#[derive(Clone, Copy, PartialEq)]
+enum Voice {
+    Heard,
+    /// It has left a question unanswered, so others are preferred.
+    Late,
+    /// It counts as dead, and is remembered only to be avoided.
+    Frozen,
+}
+
+impl Member {
+    fn is_avoided(&self) -> bool {
+        self.presence.draining || self.voice != Voice::Heard
+    }
 }
 
 impl Directory {
     pub fn nodes(&self) -> Vec<Name> {
-        self.members.keys().cloned().collect()
+        self.living().map(|(node, _)| node.clone()).collect()
     }
 
     /// The version of the targets that we hold of `node`.
@@ -67,10 +85,10 @@ impl Directory {
         self.members.get(node).map_or(0, |member| member.version)
     }
 
-    /// The nodes that serve `target`, and whether each is draining.
+    /// The nodes that serve `target`, and whether each is the last resort.
     pub fn serving(&self, target: &str) -> impl Iterator<Item = (&Name, bool)> {
-        let members = self.members.iter().filter(move |(_, it)| it.targets.contains_key(target));
-        members.map(|(node, member)| (node, member.presence.draining))
+        let members = self.living().filter(move |(_, it)| it.targets.contains_key(target));
+        members.map(|(node, member)| (node, member.is_avoided()))
     }
 
     /// Takes note of a node's word, and returns whether the list of targets has changed.
@@ -81,8 +99,10 @@ impl Directory {
             version: 0,
             targets: HashMap::default(),
             being_asked: false,
+            voice: Voice::Heard,
         });
         member.heard = now;
+        let is_back = std::mem::replace(&mut member.voice, Voice::Heard) != Voice::Heard;
         // An answer and a beat may overtake each other, so nothing here ever goes back.
         let known = &mut member.presence;
         if presence.connects > known.connects {
@@ -91,7 +111,7 @@ impl Directory {
         known.version = known.version.max(presence.version);
         let began_to_drain = presence.draining && !std::mem::replace(&mut known.draining, true);
         let Some(targets) = targets.filter(|_| presence.version > member.version) else {
-            return began_to_drain && self.index();
+            return (began_to_drain || is_back) && self.index();
         };
         member.version = presence.version;
         member.targets = targets.into_iter().map(Listed::restored).collect();
@@ -113,12 +133,23 @@ impl Directory {
         due.collect()
     }
 
-    /// Gives the time since `node` was last heard.
-    pub fn asked(&mut self, node: &Name, now: Instant) -> Duration {
-        self.members.get_mut(node).map_or(Duration::ZERO, |member| {
-            member.being_asked = false;
-            now - member.heard
-        })
+    /// Ends the question that was put to `node` at `then`, and returns whether the list of targets
+    /// has changed.
+    pub fn asked(&mut self, node: &Name, then: Instant, now: Instant) -> bool {
+        let Some(member) = self.members.get_mut(node) else { return false };
+        member.being_asked = false;
+        if member.heard >= then {
+            return false;
+        }
+        member.voice = if now - member.heard < SILENCE { Voice::Late } else { Voice::Frozen };
+        if member.voice == Voice::Frozen {
+            self.disturbed = Some(now);
+        }
+        self.index()
+    }
+
+    fn living(&self) -> impl Iterator<Item = (&Name, &Member)> {
+        self.members.iter().filter(|(_, member)| member.voice != Voice::Frozen)
     }
 
     fn index(&mut self) -> bool {
@@ -126,9 +157,10 @@ impl Directory {
         self.leaving.clear();
         for member in self.members.values() {
             for (name, listed) in &member.targets {
-                if !member.presence.draining {
+                if !member.presence.draining && member.voice != Voice::Frozen {
                     self.targets.entry(name.clone()).or_insert_with(|| listed.target.clone());
-                } else if listed.shared {
+                }
+                if member.is_avoided() && listed.shared {
                     self.leaving.insert(name.clone());
                 }
             }

@@ -16,7 +16,7 @@ use crate::Intake;
 use crate::bus::WeakBus;
 use crate::nats::parcel::Label;
 use crate::nats::responder::respond;
-use crate::nats::signals::{LAST, PASS, SILENCE};
+use crate::nats::signals::{LAST, PASS};
 use crate::nats::subscription::Subscription;
 use crate::nats::{Content, is_inbox};
 
@@ -172,13 +172,12 @@ impl Fleet {
         for node in self.directory.write().due(Instant::now(), QUIET) {
             let fleet = self.clone();
             tokio::spawn(async move {
+                let then = Instant::now();
                 if let Err(error) = fleet.consult(&node).await {
                     tracing::debug!("node {node} did not list its targets: {error}");
                     sleep(BEAT).await;
                 }
-                if fleet.directory.write().asked(&node, Instant::now()) >= SILENCE {
-                    fleet.lose(&node);
-                }
+                fleet.update(|directory| directory.asked(&node, then, Instant::now()));
             });
         }
     }

@@ -145,7 +145,8 @@ impl Fleet {
     }
 
     /// Where a request for `target` goes after the places that were `tried`. `anyone` is the
-    /// subject on which the broker chooses. Draining nodes come last, for the runs that they hold.
+    /// subject on which the broker chooses. Silent nodes come last, and so do draining ones, for
+    /// the runs that they hold.
     pub fn next_place(
         &self,
         target: &str,
@@ -157,8 +158,8 @@ impl Fleet {
         if anyone.is_some() && !directory.leaving.contains(target) {
             return anyone.cloned();
         }
-        let one_that_is = |draining: bool| {
-            let nodes = directory.serving(target).filter(|node| node.1 == draining);
+        let one_that_is = |avoided: bool| {
+            let nodes = directory.serving(target).filter(|node| node.1 == avoided);
             let subjects = nodes.map(|(node, _)| format!("{}{node}.invoke.{target}", self.root));
             let untried = subjects.map(Subject::from).filter(|subject| !tried.contains(subject));
             fastrand::choice(untried.collect::<Vec<_>>())
