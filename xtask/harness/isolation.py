@@ -1,14 +1,16 @@
-"""A network with nothing but loopback, for peers that would otherwise call home."""
+"""Namespaces: a network with nothing but loopback, and mounts that nobody else sees."""
 
 import ctypes
 import fcntl
 import os
 import socket
 import struct
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+CLONE_NEWNS = 0x2_0000
 CLONE_NEWNET = 0x4000_0000
 SIOCSIFFLAGS = 0x8914
 IFF_UP = 1
@@ -31,7 +33,13 @@ def loopback_only() -> Iterator[None]:
             _check(libc.setns(home.fileno(), CLONE_NEWNET))
 
 
+def private_mounts() -> None:
+    """Makes what this process mounts from now on go with it. It needs root, and a single thread."""
+    _check(ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS))
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+
+
 def _check(result: int) -> None:
     if result != 0:
         code = ctypes.get_errno()
-        raise OSError(code, f"cannot change the network namespace: {os.strerror(code)}")
+        raise OSError(code, f"cannot change a namespace, which needs root: {os.strerror(code)}")

@@ -4,6 +4,7 @@ import json
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -21,6 +22,7 @@ class Node:
 
     `config` is the content of its config file, and `options` are added to `pillion serve`.
     `http` is a client that holds the admin token; it checks certificates against `trust`.
+    With a `port`, the node keeps its address when it is started again.
     """
 
     def __init__(
@@ -30,9 +32,11 @@ class Node:
         *options: Arg,
         env: Mapping[str, str] | None = None,
         trust: ssl.SSLContext | None = None,
+        port: int = 0,
+        data: Path | None = None,
     ) -> None:
         folder = lab.folder("node")
-        self.data = folder / "data"
+        self.data = data or folder / "data"
         self.config = folder / "pillion.json"
         self.config.write_text(json.dumps(config))
         self.http = lab.enter_context(
@@ -40,13 +44,14 @@ class Node:
         )
         self._lab = lab
         self._options = ("--config", self.config, "--data", self.data, *options)
+        self._listen = f"127.0.0.1:{port}"
         self._env = {**ENVIRONMENT, **(env or {})}
         self.start()
 
     def start(self) -> None:
         """Starts the node again on the same data, once `process` has stopped."""
         self.process = self._lab.start(
-            binary("pillion"), "serve", "--listen", "127.0.0.1:0", *self._options, env=self._env
+            binary("pillion"), "serve", "--listen", self._listen, *self._options, env=self._env
         )
         self.process.wait_until(self._ready, "readiness")
         self.token = (self.data / "admin.token").read_text().strip()

@@ -50,6 +50,14 @@ enum Task {
         /// Targets to run, NAME for xtask/fuzz/seeds/NAME [default: all]
         targets: Vec<String>,
     },
+    /// Break nodes and their servers under load, and count what is lost
+    Faults {
+        /// Use the debug build and a light load, as CI does
+        #[arg(long)]
+        short: bool,
+        /// Faults to run, by name or the start of a name [default: all]
+        faults: Vec<String>,
+    },
     /// Check all Python with ruff and mypy
     LintPython {
         /// Apply ruff's fixes and formatting
@@ -72,6 +80,7 @@ fn main() -> ExitCode {
         Task::Bench { seconds, rounds, rows } => bench(seconds, rounds, &rows),
         Task::LintLayers => layers::check(),
         Task::Fuzz { seconds, targets } => fuzz::fuzz(targets, seconds),
+        Task::Faults { short, faults: names } => faults(short, &names),
         Task::LintPython { fix } => lint_python(fix),
         Task::LintJs { fix } => lint_js(fix),
         Task::Install { name } => peers::install(&name).map(|at| println!("{}", at.display())),
@@ -94,18 +103,33 @@ fn interop(shared: Option<PathBuf>, suites: &[String], pytest: &[String]) -> Res
         ensure!(xtask_dir().join(&file).is_file(), "no suite {suite}: xtask/{file} is missing");
         python.arg(file);
     }
-    // Asking for examples selects the features of `cargo test --workspace`, so nothing builds twice.
-    run(cargo().args(["build", "--workspace", "--bins", "--examples"]))?;
+    build_debug()?;
     Err(python.args(pytest).exec()).context("starting pytest")
 }
 
 fn bench(seconds: u32, rounds: u32, rows: &[String]) -> Result<()> {
     let mut python = harness("release")?;
     python.args(["-m", "bench", &seconds.to_string(), &rounds.to_string()]).args(rows);
+    build_release()?;
+    Err(python.exec()).context("starting the benchmarks")
+}
+
+fn faults(short: bool, names: &[String]) -> Result<()> {
+    let mut python = harness(if short { "debug" } else { "release" })?;
+    python.args(["-m", "faults", if short { "short" } else { "full" }]).args(names);
+    if short { build_debug() } else { build_release() }?;
+    Err(python.exec()).context("starting the fault suite")
+}
+
+fn build_debug() -> Result<()> {
+    // Asking for examples selects the features of `cargo test --workspace`, so nothing builds twice.
+    run(cargo().args(["build", "--workspace", "--bins", "--examples"]))
+}
+
+fn build_release() -> Result<()> {
     // The rows that need the Python module build it, with the features that naming it selects here.
     let packages = ["--package=pillion", "--package=driver", "--package=pillion-python"];
-    run(cargo().args(["build", "--release", "--bins"]).args(packages))?;
-    Err(python.exec()).context("starting the benchmarks")
+    run(cargo().args(["build", "--release", "--bins"]).args(packages))
 }
 
 fn lint_python(fix: bool) -> Result<()> {

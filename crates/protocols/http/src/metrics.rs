@@ -14,9 +14,10 @@ use pillion_wire::{Envelope, Text};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use tokio::runtime::Handle;
 
 use crate::Door;
 
@@ -120,6 +121,8 @@ impl Metrics {
         registry.register("call_duration_seconds", "How long calls took", self.duration.clone());
         registry.register("calls_in_flight", "Calls under way", self.in_flight.clone());
         registry.register("bridge_health", "1 for the health that a bridge is in", health);
+        let tasks = ConstGauge::new(Handle::current().metrics().num_alive_tasks() as u64);
+        registry.register("tasks", "Asynchronous tasks that are alive", tasks);
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
         text
