@@ -1,8 +1,9 @@
 //! The bridge types that a config can use.
 
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Registry, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Registry, Spec};
 use pillion_bus::{Call, Target};
 use pillion_wire::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub fn built_in() -> Registry {
@@ -16,10 +17,18 @@ pub fn built_in() -> Registry {
     registry.register(pillion_matrix::MatrixEvent::TYPE, pillion_matrix::MatrixEvent::new);
     registry.register(pillion_process::CommandAgent::TYPE, pillion_process::CommandAgent::new);
     registry
+        .describe("echo", Form::of::<Echo, pillion_edge::settings::Mappings>())
+        .describe(pillion_mcp::McpTool::TYPE, pillion_mcp::McpTool::FORM)
+        .describe(pillion_agent::AgentBridge::TYPE, pillion_agent::AgentBridge::FORM)
+        .describe(pillion_http::HttpAgent::TYPE, pillion_http::HttpAgent::FORM)
+        .describe(pillion_a2a::A2aPeer::TYPE, pillion_a2a::A2aPeer::FORM)
+        .describe(pillion_matrix::MatrixEvent::TYPE, pillion_matrix::MatrixEvent::FORM)
+        .describe(pillion_process::CommandAgent::TYPE, pillion_process::CommandAgent::FORM);
+    registry
 }
 
 /// An agent that returns its payload, for smoke tests.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Echo {}
 

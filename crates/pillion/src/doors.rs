@@ -32,5 +32,6 @@ pub fn routes(node: &Node, auth: &Auth, tls: bool) -> Routes {
     mcp.beside(others).mount(&mut routes);
     let models = pillion_chat::door::Door::new(node.bus.clone());
     if node.config.record { models.hook(node.linker.clone()) } else { models }.mount(&mut routes);
+    routes.serve_description();
     routes
 }

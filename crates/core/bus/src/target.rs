@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use pillion_wire::{Error, Name, Text};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// Something that can be called, and how it is served.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Target {
     /// What callers ask for.
@@ -31,8 +32,9 @@ pub struct Target {
 }
 
 /// The shape of a target's calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "TargetKind")]
 pub enum Kind {
     /// Arguments in, a result out.
     Tool,

@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue};
 use pillion_bus::Link;
 use pillion_wire::{Envelope, Error, RunId, Text, TraceParent};
 
-use crate::server::Request;
+use crate::server::{Operation, Request};
 
 /// Names the run that a call joins, and on a reply the run that it was recorded in.
 pub const RUN_ID: HeaderName = HeaderName::from_static("x-run-id");
@@ -37,6 +37,20 @@ pub fn read(request: &Request, envelope: Envelope) -> Result<pillion_bus::Reques
         }
     }
     Ok(call)
+}
+
+/// Adds the headers that [`read`] takes to a route's description.
+pub fn described(operation: &mut Operation) -> &mut Operation {
+    operation
+        .header("x-run-id", "The call joins this run, or starts it.")
+        .header("x-timeout", "Seconds for the whole call.")
+        .header("x-idle-timeout", "Seconds to wait for each frame of a stream.")
+        .header("traceparent", "W3C trace context.")
+        .header("x-traceparent", "W3C trace context, which wins over `traceparent`.");
+    for name in ["x-session-id", "x-conversation-id", "x-user-id", "x-channel", "x-trace-id"] {
+        operation.header(name, "Sets the envelope's field of that name.");
+    }
+    operation
 }
 
 /// Names `run`, if the call is recorded, on its `response`.

@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::Path;
 
 use pillion_journal::secrets::scrub;
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -151,5 +153,29 @@ impl<'de> Visitor<'de> for Outline {
             self.0.push((format!(".{}", key.value), key.referenced.line(), child));
         }
         Ok(self)
+    }
+}
+
+/// The JSON Schema of a file that is read as a `T`, in the draft that editors know best. `amend`
+/// may replace definitions.
+pub fn schema<T: JsonSchema>(title: &str, amend: impl FnOnce(&mut SchemaGenerator)) -> Value {
+    let mut generator = SchemaSettings::draft07().into_generator();
+    T::json_schema(&mut generator);
+    amend(&mut generator);
+    let mut schema = generator.into_root_schema_for::<T>().to_value();
+    let root = schema.as_object_mut().expect("a file is a mapping");
+    root.insert("title".into(), title.into());
+    root.shift_remove("description");
+    unlink(&mut schema);
+    schema
+}
+
+/// Descriptions come from doc comments, whose links lead nowhere outside Rust's documentation.
+pub(crate) fn unlink(schema: &mut Value) {
+    match schema {
+        Value::Object(members) => members.values_mut().for_each(unlink),
+        Value::Array(items) => items.iter_mut().for_each(unlink),
+        Value::String(text) => *text = text.replace("[`", "`").replace("`]", "`"),
+        _ => {}
     }
 }

@@ -1,5 +1,7 @@
 //! The HTTP server on which every door is mounted.
 
+mod openapi;
+mod operation;
 mod request;
 mod routes;
 mod seats;
@@ -24,6 +26,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+pub use operation::{About, Operation};
 use parking_lot::Mutex;
 use pillion_wire::Error;
 pub(crate) use request::INGEST_SHARE;

@@ -6,11 +6,12 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use pillion_bus::bridge::ConfigError;
 pub use pillion_bus::bridge::Seconds;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 /// The `mappings` that `openagentio.bridge/v1` allows on any bridge.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Mappings {
     /// The payload's field that holds the text.
@@ -20,11 +21,12 @@ pub struct Mappings {
     /// The start of the metadata keys that are passed on.
     pub metadata_prefix: Option<String>,
     #[serde(rename = "tool")]
+    #[schemars(with = "serde_json::Value")]
     _tool: IgnoredAny,
 }
 
 /// The `mappings` of a bridge that has none.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NoMappings {}
 

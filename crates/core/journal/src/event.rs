@@ -1,6 +1,7 @@
 //! The one shape of event, whether recorded or reported.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::json::{self, Fields, Json};
@@ -15,17 +16,20 @@ pub const RECORDER_SOURCE: &str = "pillion";
 pub const SPAN_SOURCE: &str = "otlp";
 
 /// Something that happened. A missing field reads as blank, so that validation can name it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(transform = demand)]
 pub struct Event {
     /// Always [`SCHEMA`].
     pub schema: String,
     /// Unique within its source.
     pub event_id: String,
     /// When it happened. The Unix epoch counts as missing.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub occurred_at: Timestamp,
     /// When the journal stored it. What a client sends here is ignored.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub received_at: Option<Timestamp>,
     /// Who says so.
     pub source: Source,
@@ -45,7 +49,7 @@ pub struct Event {
 }
 
 /// The program that an event comes from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
     /// Its name.
@@ -58,7 +62,7 @@ pub struct Source {
 }
 
 /// Where an event belongs. Any part may be blank.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Context {
     /// The project, which decides who may read the event.
@@ -79,7 +83,7 @@ pub struct Context {
 }
 
 /// A person or an agent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Actor {
     /// Their name.
@@ -91,8 +95,9 @@ pub struct Actor {
 }
 
 /// A pointer to what supports an event.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Reference")]
 pub struct Evidence {
     /// An event id, or the name of something outside the journal.
     pub r#ref: String,
@@ -102,7 +107,7 @@ pub struct Evidence {
 }
 
 /// How the journal knows of an event.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Provenance {
     /// It crossed Pillion.
@@ -162,4 +167,10 @@ pub(crate) fn timestamp(nanos: i64) -> Timestamp {
 /// Clients write `null` for what they do not have.
 fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(d: D) -> Result<T, D::Error> {
     Option::deserialize(d).map(Option::unwrap_or_default)
+}
+
+/// An event is read with any field missing, so that it can be rejected by name. These it must have.
+fn demand(schema: &mut schemars::Schema) {
+    let required = ["schema", "event_id", "occurred_at", "source", "type"];
+    schema.ensure_object().entry("required").or_insert(required.into());
 }

@@ -1,5 +1,6 @@
 //! Takes in the events that clients report.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -8,7 +9,7 @@ use crate::record::{Entry, Record};
 use crate::{Journal, Scope, redact, validate};
 
 /// The body of a request to ingest.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Batch {
     /// From 1 to [`Batch::MAX_EVENTS`] events.
@@ -21,7 +22,7 @@ impl Batch {
 }
 
 /// What became of a batch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ingested {
     /// How many events were new.
     pub accepted: usize,
@@ -39,7 +40,7 @@ impl Ingested {
 }
 
 /// What became of one event.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct IngestResult {
     /// The event's source.
     pub source_id: String,
@@ -53,7 +54,7 @@ pub struct IngestResult {
 }
 
 /// Whether an event is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum IngestStatus {
     /// It was new, and is now durable.

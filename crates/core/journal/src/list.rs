@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -10,7 +11,7 @@ use crate::event::{Event, nanos};
 use crate::{Journal, Scope};
 
 /// Which events to list. Text filters are exact, and a blank one is no filter.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EventQuery {
     /// Without it, every project that the caller may see.
@@ -30,10 +31,13 @@ pub struct EventQuery {
     /// By any of these types, split by commas. The first 32 count.
     pub types: Option<String>,
     /// Occurred at or after this.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub since: Option<Timestamp>,
     /// Occurred at or before this.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub until: Option<Timestamp>,
     /// Received at or before this.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub known_at: Option<Timestamp>,
     /// `asc` (the default) or `desc`, by time of occurrence and then by arrival.
     pub order: Option<String>,
@@ -44,7 +48,7 @@ pub struct EventQuery {
 }
 
 /// One page of events.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventPage {
     /// The events.
     pub events: Vec<Event>,

@@ -1,6 +1,7 @@
 use bytes::Bytes;
 use bytestring::ByteString;
 use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -68,7 +69,7 @@ macro_rules! envelope {
         }
 
         /// All of the wire form but the payload, which is spliced in as it stands.
-        #[derive(Serialize)]
+        #[derive(Serialize, JsonSchema)]
         struct Head<'a> {
             spec_version: &'static str,
             schema_version: u8,
@@ -76,6 +77,7 @@ macro_rules! envelope {
             event_type: &'a str,
             #[serde(skip_serializing_if = "Option::is_none")]
             frame_type: Option<&'static str>,
+            #[schemars(with = "crate::Rfc3339")]
             occurred_at: Timestamp,
             $(#[serde(skip_serializing_if = "str::is_empty")] $field: &'a str,)*
             #[serde(skip_serializing_if = "is_default")]
@@ -83,6 +85,7 @@ macro_rules! envelope {
             #[serde(skip_serializing_if = "is_default")]
             is_final: bool,
             #[serde(skip_serializing_if = "Metadata::is_empty")]
+            #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
             metadata: &'a Metadata,
         }
 
@@ -300,4 +303,17 @@ fn fill(field: &mut Option<Text>, value: &Option<Text>) {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+impl JsonSchema for Envelope {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Envelope".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut schema = Head::json_schema(generator).to_value();
+        schema["description"] = "One message on the bus: a request, a frame or an event.".into();
+        schema["properties"]["payload"] = serde_json::json!({});
+        schema.try_into().expect("it is an object")
+    }
 }

@@ -1,12 +1,13 @@
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{Payload, Text};
 
 /// Why a call failed. It is also the payload of an error frame and the body of an HTTP error.
-#[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, thiserror::Error, JsonSchema)]
 #[error("{code}: {message}")]
 #[non_exhaustive]
 pub struct Error {
@@ -82,9 +83,10 @@ impl Error {
 }
 
 /// The kinds of failure on the bus.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Text", into = "Text")]
 #[non_exhaustive]
+#[schemars(inline)]
 pub enum Code {
     /// The deadline passed.
     AgentTimeout,

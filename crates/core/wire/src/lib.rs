@@ -8,6 +8,7 @@ mod error;
 mod metadata;
 mod name;
 mod payload;
+mod schema;
 mod text;
 mod trace;
 
@@ -18,6 +19,7 @@ pub use error::{Code, Error};
 pub use metadata::Metadata;
 pub use name::{Name, Pattern, RunId, Tenant};
 pub use payload::Payload;
+pub use schema::Rfc3339;
 pub use text::Text;
 pub use trace::TraceParent;
 

@@ -14,7 +14,9 @@ macro_rules! checked {
     ($(#[$doc:meta])* $name:ident, $what:literal, $check:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(schemars::JsonSchema)]
         #[serde(try_from = "Text")]
+        #[schemars(inline, description = "")]
         pub struct $name(Text);
 
         impl $name {

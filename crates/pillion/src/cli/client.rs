@@ -129,7 +129,7 @@ pub fn same_port(url: &Url, live: &Advert) -> bool {
 /// A node's HTTP API.
 pub struct Api {
     url: Url,
-    token: Option<SecretString>,
+    pub(super) token: Option<SecretString>,
     /// Whether the node was started for this command, and ends with it.
     pub is_own: bool,
 }

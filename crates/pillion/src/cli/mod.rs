@@ -1,5 +1,6 @@
 //! The `pillion` command: one module for each group of subcommands.
 
+mod attached;
 mod backup;
 mod bus;
 mod case;
@@ -9,6 +10,7 @@ mod conform;
 mod console;
 mod ctl;
 mod demo;
+mod describe;
 mod durable;
 mod eval;
 mod eval_run;
@@ -94,6 +96,13 @@ enum Command {
     Conform(conform::Conform),
     /// Make, list and revoke tokens
     Token(token::Token),
+    /// Print the API description, or the JSON Schema of a config or a suite
+    Schema(describe::Schema),
+    /// Print the script that completes Pillion's commands in a shell
+    Completions(describe::Completions),
+    /// Print the address and the token of a data folder's live node, for a client library
+    #[command(hide = true)]
+    Locate(describe::Locate),
     /// Serve the demo's toy shop as an MCP server on stdin and stdout
     #[command(hide = true)]
     SampleMcp,
@@ -128,6 +137,9 @@ impl Command {
             Self::Certs(command) => command.run(),
             Self::Conform(command) => command.run().await,
             Self::Token(command) => command.run().await,
+            Self::Schema(command) => command.run().await,
+            Self::Completions(command) => command.run(),
+            Self::Locate(command) => command.run(),
             Self::SampleMcp => Ok(pillion_mcp::sample::serve_stdio().await?),
         }
     }

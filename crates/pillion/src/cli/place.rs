@@ -45,15 +45,20 @@ impl Place {
 
     pub fn config(&self) -> Result<Config, NodeError> {
         let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.exists());
-        let mut config = match self.config.as_deref().or(default) {
+        let config = match self.config.as_deref().or(default) {
             Some(path) => Config::load(path)?,
             None => Config::default(),
         };
+        Ok(self.amend(config))
+    }
+
+    /// `config`, with what the flags override.
+    pub fn amend(&self, mut config: Config) -> Config {
         if let Some(urls) = &self.nats {
             config.nats.get_or_insert_default().servers = crate::NatsSettings::from(urls).servers;
         }
         config.store = self.store.clone().or(config.store).filter(|url| !url.is_empty());
-        Ok(config)
+        config
     }
 
     /// Where the record is.

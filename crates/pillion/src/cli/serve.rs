@@ -36,12 +36,18 @@ pub struct Serve {
     /// How long accepted runs may take to finish after SIGTERM or a drain
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain_timeout: u32,
+    /// Serve the agent of the program on stdin, and stop with that program
+    #[arg(long, hide = true)]
+    attached: bool,
 }
 
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut stop = Stop::catch()?;
-        let mut config = self.place.config()?;
+        let mut config = match self.attached {
+            true => super::attached::config(&self.place).await?,
+            false => self.place.config()?,
+        };
         if let Some((cert, key)) = self.tls_cert.zip(self.tls_key) {
             let (client_ca, operators) =
                 config.tls.map_or((None, None), |tls| (tls.client_ca, tls.operators));
@@ -66,7 +72,11 @@ impl Serve {
         tracing::info!(
             "listening on {url}; targets: {targets}; admin token in {data}; record in {record}"
         );
-        super::console::announce(&node);
+        if self.attached {
+            super::attached::announce(&node, &self.place.data)?;
+        } else {
+            super::console::announce(&node);
+        }
 
         let bus = node.bus().clone();
         let signalled = tokio::select! {

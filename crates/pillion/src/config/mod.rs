@@ -8,12 +8,13 @@ use pillion_edge::SetupError;
 use pillion_edge::document::{Source, read_text};
 use pillion_edge::server::Tls;
 use pillion_wire::{Name, Pattern, Tenant};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use crate::NodeError;
 
 /// What a node is made of. It has no `Debug`, since it may hold secrets.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a mapping of settings")]
 #[non_exhaustive]
 pub struct Config {
@@ -33,23 +34,30 @@ pub struct Config {
     pub retention: Option<crate::Age>,
     /// The models that are served on NATS too.
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<Vec<Pattern>>")]
     pub expose: Vec<Pattern>,
     /// The certificate that the port is served with.
     pub tls: Option<TlsFiles>,
     /// The bridges, in the order of their start, with their secret references still unresolved.
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<Vec<Spec>>")]
+    #[schemars(description = "The bridges, in the order of their start.")]
     pub bridges: Vec<Spec>,
     /// How lessons are matched and shared.
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<pillion_experience::Settings>")]
     pub knowledge: pillion_experience::Settings,
     /// How `agent` is served to evaluators.
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<pillion_eval::target::Settings>")]
     pub target: pillion_eval::target::Settings,
     /// How `agent` is served over A2A.
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<pillion_a2a::Settings>")]
     pub a2a: pillion_a2a::Settings,
     /// How runs become lessons.
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<pillion_experience::ExtractionSettings>")]
     pub extraction: pillion_experience::ExtractionSettings,
     version: Option<Version>,
     #[serde(skip)]
@@ -57,7 +65,7 @@ pub struct Config {
 }
 
 /// A certificate and its key, as PEM files.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsFiles {
     /// The certificate chain, the server's own first.
@@ -84,7 +92,7 @@ impl TlsFiles {
 }
 
 /// The format that ours extends.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 enum Version {
     #[serde(rename = "openagentio.bridge/v1")]
     BridgeV1,
@@ -142,6 +150,14 @@ impl Config {
                 .into());
         }
         Ok(Self { source, ..config })
+    }
+
+    /// The JSON Schema of a config file that uses the built-in types of bridges.
+    pub fn schema() -> serde_json::Value {
+        pillion_edge::document::schema::<Self>("pillion.yaml", |generator| {
+            let bridge = crate::bridges::built_in().schema(generator);
+            generator.definitions_mut().insert(Spec::schema_name().into(), bridge);
+        })
     }
 
     /// Resolves the bridges' secrets and checks their settings, starting nothing.

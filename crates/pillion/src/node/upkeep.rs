@@ -4,12 +4,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use pillion_edge::auth::Role;
-use pillion_edge::server::{Access, Json, Request, Routes};
+use pillion_edge::server::{About, Access, Json, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 use pillion_experience::Experience;
 use pillion_journal::{Journal, Prune, Removed, Scope};
 use pillion_wire::{Timestamp, Uuid};
 use reqwest::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -24,8 +25,9 @@ const HOUR: Duration = Duration::from_secs(3600);
 const BODY_LIMIT: usize = 64 << 10;
 
 /// How old something is, written as `90s`, `12h`, `30d` or `8w`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "serde_json::Value")]
+#[schemars(!try_from, with = "String")]
 pub struct Age(pub Duration);
 
 impl FromStr for Age {
@@ -104,33 +106,43 @@ pub fn mount(experience: &Experience, routes: &mut Routes) {
     routes
         .group(Dialect::BUS, experience.clone())
         .route(Method::POST, "/v1/journal/prune", admin, prune)
-        .route(Method::POST, "/v1/journal/erase", admin, erase);
+        .about(PRUNE)
+        .route(Method::POST, "/v1/journal/erase", admin, erase)
+        .about(ERASE);
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Pruning {
+    older_than: Age,
+    project: Option<String>,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+const PRUNE: About =
+    |op| op.is("prune", "Remove old finished runs").takes::<Pruning>().gives::<Removed>();
+
 async fn prune(experience: Experience, mut request: Request) -> Result<Json<Removed>, Failure> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Body {
-        older_than: Age,
-        project: Option<String>,
-        #[serde(default)]
-        dry_run: bool,
-    }
-    let Body { older_than, project, dry_run } = request.json(BODY_LIMIT).await?;
+    let Pruning { older_than, project, dry_run } = request.json(BODY_LIMIT).await?;
     let prune = Prune { before: older_than.began(), project, dry_run };
     Ok(Json(experience.journal().prune(prune, &request.caller.scope()).await?))
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Erasure {
+    project: String,
+    run: Option<String>,
+    #[serde(default)]
+    all: bool,
+}
+
+const ERASE: About =
+    |op| op.is("erase", "Erase a run or a project for good").takes::<Erasure>().gives::<Removed>();
+
 async fn erase(experience: Experience, mut request: Request) -> Result<Json<Removed>, Failure> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Body {
-        project: String,
-        run: Option<String>,
-        #[serde(default)]
-        all: bool,
-    }
-    let Body { project, run, all } = request.json(BODY_LIMIT).await?;
+    let Erasure { project, run, all } = request.json(BODY_LIMIT).await?;
     if run.is_some() == all {
         return Err(Failure::bad_request(
             "give either `run`, or `all: true` for the whole project",

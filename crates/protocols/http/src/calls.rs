@@ -6,18 +6,27 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, HeaderValue};
-use pillion_bus::Outgoing;
+use pillion_bus::bridge::Report;
+use pillion_bus::{Outgoing, Target};
 use pillion_edge::secrets::scrubbed;
-use pillion_edge::server::{BODY_LIMIT, Body, IntoResponse, Json, Request, Response};
+use pillion_edge::server::{About, BODY_LIMIT, Body, IntoResponse, Json, Request, Response};
 use pillion_edge::{Dialect, Failure, context};
 use pillion_journal::secrets::scrub;
 use pillion_wire::{Code, Envelope, event_type};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Door, frames};
 
 /// How long a stream's status waits for the first frame, which may say that the call was refused.
 const REFUSAL_WAIT: Duration = Duration::from_millis(250);
+
+pub const INVOKE: About = |op| {
+    context::described(op)
+        .is("invoke", "Call a target")
+        .may_take::<Value>()
+        .gives::<Value>()
+        .answers_empty(204)
+};
 
 pub async fn invoke(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
     let call = admit(&door, request).await?;
@@ -34,6 +43,13 @@ pub async fn invoke(door: Arc<Door>, request: Request) -> Result<Response, Failu
     };
     Ok(context::name_run(response, run.as_ref()))
 }
+
+pub const STREAM: About = |op| {
+    context::described(op)
+        .is("stream", "Call a target, and get every frame")
+        .may_take::<Value>()
+        .streams::<Envelope>()
+};
 
 pub async fn stream(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
     let call = admit(&door, request).await?;
@@ -55,6 +71,12 @@ pub async fn stream(door: Arc<Door>, request: Request) -> Result<Response, Failu
     };
     Ok(context::name_run(response, run.as_ref()))
 }
+
+pub const TARGETS: About = |op| {
+    op.is("listTargets", "List the targets, and the health of bridges")
+        .gives_under::<Vec<Target>>("targets")
+        .gives_under::<Vec<Report>>("bridges")
+};
 
 pub async fn targets(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
     let mut bridges = door.bridges.reports();

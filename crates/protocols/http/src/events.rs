@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
-use pillion_bus::{Events, Intake, Start, Topic};
-use pillion_edge::server::{BODY_LIMIT, IntoResponse, Json, Request, Response};
+use pillion_bus::{Events, Intake, Start, Stored, Topic};
+use pillion_edge::server::{About, BODY_LIMIT, IntoResponse, Json, Request, Response};
 use pillion_edge::{Failure, context};
-use pillion_wire::{Code, Envelope, Error, Pattern, event_type};
-use serde::Deserialize;
-use serde_json::json;
+use pillion_wire::{Code, Envelope, Error, Pattern, Text, event_type};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::{Door, frames};
@@ -20,13 +21,32 @@ const BACKLOG: usize = 16 << 20;
 /// What an event is taken to weigh beside its payload.
 const ENVELOPE_BYTES: usize = 512;
 
+#[derive(Deserialize, JsonSchema)]
+struct Keeping {
+    #[serde(default)]
+    durable: bool,
+}
+
+/// A durable event is on disk.
+#[derive(Serialize, JsonSchema)]
+struct Published {
+    event_id: Text,
+    #[serde(flatten)]
+    stored: Stored,
+}
+
+pub const PUBLISH: About = |op| {
+    context::described(op)
+        .is("publish", "Publish an event")
+        .query::<Keeping>()
+        .header("x-event-id", "A durable event is stored once under its id.")
+        .may_take::<Value>()
+        .gives::<Published>()
+        .answers_empty(202)
+};
+
 pub async fn publish(door: Arc<Door>, mut request: Request) -> Result<Response, Failure> {
-    #[derive(Deserialize)]
-    struct Query {
-        #[serde(default)]
-        durable: bool,
-    }
-    let Query { durable } = request.query()?;
+    let Keeping { durable } = request.query()?;
     let payload = request.payload(BODY_LIMIT).await?;
     let context = context::read(&request, Envelope::new(&*request.param()?, payload))?;
     // A run that the drain waits for may still have something to say.
@@ -47,16 +67,23 @@ pub async fn publish(door: Arc<Door>, mut request: Request) -> Result<Response, 
     }
     let id = event.event_id.clone();
     let stored = door.bus.publish_durable(event).await?;
-    let said = json!({"event_id": id, "sequence": stored.sequence, "duplicate": stored.duplicate});
-    Ok(Json(said).into_response())
+    Ok(Json(Published { event_id: id, stored }).into_response())
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Replay {
+    from: Option<Start>,
+}
+
+pub const FOLLOW: About = |op| {
+    op.is("subscribe", "Follow the events whose type fits a pattern")
+        .query::<Replay>()
+        .header("last-event-id", "A replay goes on after this event.")
+        .streams::<Envelope>()
+};
+
 pub async fn follow(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
-    #[derive(Deserialize)]
-    struct Query {
-        from: Option<Start>,
-    }
-    if let Query { from: Some(start) } = request.query()? {
+    if let Replay { from: Some(start) } = request.query()? {
         return replay(&door, request, start).await;
     }
     let events = door.bus.events(Topic::new(&*request.param()?)?).await?;

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use pillion_bus::bridge::{Health, Report};
 use pillion_bus::{CallInfo, Kind, Observer, Outcome, Watch};
 use pillion_edge::Failure;
-use pillion_edge::server::{IntoResponse, Request};
+use pillion_edge::server::{About, IntoResponse, Request};
 use pillion_wire::{Envelope, Text};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
@@ -17,6 +17,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use schemars::JsonSchema;
 use tokio::runtime::Handle;
 
 use crate::Door;
@@ -35,7 +36,7 @@ pub struct Metrics {
 }
 
 /// The calls to one target since the node started.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, JsonSchema)]
 pub struct Totals {
     /// Its name, or `*` for those that are not counted apart.
     pub target: Text,
@@ -63,6 +64,9 @@ impl Observer for Metrics {
         Some(Box::new(Running { series, began: Instant::now() }))
     }
 }
+
+pub const SCRAPE: About =
+    |op| op.is("getMetrics", "Read the metrics, for Prometheus").gives_raw("text/plain");
 
 pub(crate) async fn scrape(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
     let text = door.metrics.render(&door.bridges.reports());

@@ -6,9 +6,13 @@ use std::sync::Arc;
 use http::StatusCode;
 use pillion_edge::Failure;
 use pillion_edge::auth::Role;
-use pillion_edge::server::{IntoResponse, Json, Request};
-use pillion_journal::{Batch, Event, EventData};
+use pillion_edge::server::{About, IntoResponse, Json, Request};
+use pillion_journal::{
+    Batch, Comparison, Event, EventData, EventPage, EventQuery, Ingested, RunDetail, RunPage,
+    RunQuery, RunState,
+};
 use pillion_wire::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::Door;
@@ -27,6 +31,13 @@ const CURATION: [&str; 9] = [
     "supervisor.verdict",
     "supervisor.decided",
 ];
+
+pub const INGEST: About = |op| {
+    op.is("report", "Store events in the record")
+        .takes::<Batch>()
+        .gives::<Ingested>()
+        .answers::<Ingested>(207)
+};
 
 pub async fn ingest(door: Arc<Door>, mut request: Request) -> Result<impl IntoResponse, Failure> {
     let _turn = request.ingest_turn().await?;
@@ -47,9 +58,15 @@ fn is_curation(event: &Event) -> bool {
     CURATION.contains(&event.r#type.trim()) || (event.r#type == "knowledge.proposed" && shared())
 }
 
+pub const EVENTS: About =
+    |op| op.is("listEvents", "List recorded events").query::<EventQuery>().gives::<EventPage>();
+
 pub async fn events(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
     Ok(Json(door.journal.events(request.query()?, &request.caller.scope()).await?))
 }
+
+pub const EVENT: About =
+    |op| op.is("getEvent", "Read one event").query::<Within>().gives_under::<Event>("event");
 
 pub async fn event(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
     let (id, scope) = (request.param()?, request.caller.scope());
@@ -60,17 +77,32 @@ pub async fn event(door: Arc<Door>, request: Request) -> Result<impl IntoRespons
     Ok(Json(BTreeMap::from([("event", event)])))
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Words {
+    q: Option<String>,
+}
+
+pub const RUNS: About = |op| {
+    op.is("listRuns", "List runs, the newest first")
+        .query::<RunQuery>()
+        .query::<Words>()
+        .gives::<RunPage>()
+};
+
 pub async fn runs(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
-    #[derive(Deserialize)]
-    struct Words {
-        q: Option<String>,
-    }
     let (query, Words { q }, scope) = (request.query()?, request.query()?, request.caller.scope());
     Ok(Json(match q {
         Some(words) => crate::search::runs(&door.journal, query, &words, &scope).await?,
         None => door.journal.runs(query, &scope).await?,
     }))
 }
+
+pub const RUN: About = |op| {
+    op.is("getRun", "Read a run; the id `last` names the newest")
+        .query::<Within>()
+        .only(&["project"])
+        .gives::<RunDetail>()
+};
 
 pub async fn run(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
     let (id, Within { project, .. }) = (request.param()?, request.query()?);
@@ -81,30 +113,42 @@ pub async fn run(door: Arc<Door>, request: Request) -> Result<impl IntoResponse,
     })
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Moment {
+    project: String,
+    run: String,
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
+    at: Option<Timestamp>,
+}
+
+pub const STATE: About = |op| {
+    op.is("getRunState", "Read a run's status and main events")
+        .query::<Moment>()
+        .gives::<RunState>()
+};
+
 pub async fn state(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
-    #[derive(Deserialize)]
-    struct Query {
-        project: String,
-        run: String,
-        at: Option<Timestamp>,
-    }
-    let Query { project, run, at } = request.query()?;
+    let Moment { project, run, at } = request.query()?;
     Ok(Json(door.journal.run_state(&project, &run, at, &request.caller.scope()).await?))
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Pair {
+    project: String,
+    run1: String,
+    run2: String,
+}
+
+pub const COMPARE: About =
+    |op| op.is("compareRuns", "Count what two runs did").query::<Pair>().gives::<Comparison>();
+
 pub async fn compare(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
-    #[derive(Deserialize)]
-    struct Query {
-        project: String,
-        run1: String,
-        run2: String,
-    }
-    let Query { project, run1, run2 } = request.query()?;
+    let Pair { project, run1, run2 } = request.query()?;
     Ok(Json(door.journal.compare_runs(&project, &run1, &run2, &request.caller.scope()).await?))
 }
 
 /// Narrows a lookup by id.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Within {
     project: Option<String>,
     source_id: Option<String>,

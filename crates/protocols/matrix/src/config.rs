@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use http::HeaderValue;
-use pillion_bus::bridge::{ConfigError, Spec};
+use pillion_bus::bridge::{ConfigError, Form, Spec};
 use pillion_edge::client::{Url, parse_url};
 use pillion_edge::settings::{Seconds, bearer, wrong};
 use pillion_wire::Name;
+use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +28,7 @@ pub struct Settings {
     msgtype: Option<MsgType>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FirstSync {
     #[default]
@@ -35,7 +36,7 @@ pub enum FirstSync {
     Replay,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Sessions {
     #[default]
@@ -43,7 +44,7 @@ pub enum Sessions {
     RoomSender,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub enum MsgType {
     #[serde(rename = "m.text")]
     Text,
@@ -105,7 +106,9 @@ impl Settings {
     }
 }
 
-#[derive(Deserialize)]
+pub const FORM: Form = Form::of::<Config, Mappings>();
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Config {
     homeserver_url: String,
@@ -121,20 +124,25 @@ struct Config {
 }
 
 /// The last five are part of the file format, and mean nothing to this bridge.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Mappings {
     inbound_message_event: Option<Name>,
     outbound_message_event: Option<Name>,
     session_strategy: Sessions,
     #[serde(rename = "event_prefix")]
+    #[schemars(with = "serde_json::Value")]
     _event_prefix: IgnoredAny,
     #[serde(rename = "text_field")]
+    #[schemars(with = "serde_json::Value")]
     _text_field: IgnoredAny,
     #[serde(rename = "session_field")]
+    #[schemars(with = "serde_json::Value")]
     _session_field: IgnoredAny,
     #[serde(rename = "metadata_prefix")]
+    #[schemars(with = "serde_json::Value")]
     _metadata_prefix: IgnoredAny,
     #[serde(rename = "tool")]
+    #[schemars(with = "serde_json::Value")]
     _tool: IgnoredAny,
 }

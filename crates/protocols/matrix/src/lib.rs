@@ -22,7 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_bus::Registration;
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_journal::Journal;
 use pillion_wire::{Code, Error};
 use sha2::{Digest, Sha256};
@@ -62,6 +62,9 @@ struct Attached {
 impl MatrixEvent {
     /// The bridge's `type` in a config.
     pub const TYPE: &str = "matrix_event";
+
+    /// The settings that it takes.
+    pub const FORM: Form = config::FORM;
 
     /// Checks the settings. It starts nothing.
     pub fn new(spec: &Spec) -> Result<Self, ConfigError> {

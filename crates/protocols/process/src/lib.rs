@@ -17,12 +17,13 @@ use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use pillion_bus::Call;
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_edge::agent::{self, Answer};
 use pillion_edge::process::{self, Process};
 use pillion_edge::secrets::scrubbed;
 use pillion_edge::settings::{NoMappings, Seconds, wrong};
 use pillion_wire::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -60,6 +61,9 @@ impl CommandAgent {
     /// The bridge's `type` in a config.
     pub const TYPE: &str = "command";
 
+    /// The settings that it takes.
+    pub const FORM: Form = Form::of::<Config, NoMappings>();
+
     /// Checks the settings. It starts nothing.
     pub fn new(spec: &Spec) -> Result<Self, ConfigError> {
         let (config, NoMappings {}): (Config, _) = (spec.config()?, spec.mappings()?);
@@ -86,7 +90,7 @@ impl Bridge for CommandAgent {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     command: String,

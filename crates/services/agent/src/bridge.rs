@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_bus::Call;
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_edge::agent;
 use pillion_edge::settings::{NoMappings, Seconds, wrong};
 use pillion_wire::{Error, Name, Pattern};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -26,6 +27,9 @@ pub struct AgentBridge {
 impl AgentBridge {
     /// The bridge's `type` in a config.
     pub const TYPE: &str = "agent";
+
+    /// The settings that it takes.
+    pub const FORM: Form = Form::of::<Config, NoMappings>();
 
     /// Checks the settings. It starts nothing.
     pub fn new(spec: &Spec) -> Result<Self, ConfigError> {
@@ -73,7 +77,7 @@ async fn answer(agent: Arc<Agent>, call: Call) -> Result<Value, Error> {
     Ok(json!({"text": report.into_answer(&agent.budget)?}))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Config {
     model: Name,

@@ -8,6 +8,7 @@ mod files;
 mod session;
 mod traffic;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use http::Method;
@@ -15,12 +16,13 @@ use pillion_bus::Bus;
 use pillion_edge::auth::Role::Reader;
 use pillion_edge::auth::{Auth, ExposeSecret};
 use pillion_edge::server::Access::{AnyProject, Node, Open};
-use pillion_edge::server::{IntoResponse, Json, Request, Routes};
+use pillion_edge::server::{About, IntoResponse, Json, Request, Routes};
 use pillion_edge::{Dialect, Failure};
-use pillion_http::Metrics;
-use serde_json::json;
+use pillion_http::{Metrics, Totals};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use crate::traffic::Traffic;
+use crate::traffic::{Sample, Traffic};
 
 /// The console of one node. Clones share it.
 #[derive(Clone)]
@@ -48,12 +50,19 @@ impl Console {
         routes
             .group(Dialect::BUS, self.clone())
             .route(Method::GET, "/", Open, files::serve)
+            .about(|op| op.is("getConsole", "Open the console").gives_raw("text/html"))
             .route(Method::GET, "/console/{*file}", Open, files::serve)
+            .about(|op| op.is("getConsoleFile", "Read a file of the console").gives_raw("*/*"))
             .route(Method::POST, "/v1/console/codes", AnyProject(Reader), session::invite)
+            .about(session::INVITE)
             .route(Method::POST, "/v1/console/session", Open, session::begin)
+            .about(session::BEGIN)
             .route(Method::GET, "/v1/console/session", AnyProject(Reader), session::describe)
+            .about(session::DESCRIBE)
             .route(Method::DELETE, "/v1/console/session", AnyProject(Reader), session::end)
-            .route(Method::GET, "/v1/console/node", Node(Reader), node);
+            .about(session::END)
+            .route(Method::GET, "/v1/console/node", Node(Reader), node)
+            .about(NODE);
     }
 }
 
@@ -62,16 +71,31 @@ pub fn link(url: &str, code: &str) -> String {
     format!("{}/#/sign-in?code={code}", url.trim_end_matches('/'))
 }
 
+#[derive(Serialize, JsonSchema)]
+struct NodeState {
+    paused: bool,
+    draining: bool,
+    lame_duck: bool,
+    open_runs: usize,
+    held_calls: usize,
+    samples: VecDeque<Sample>,
+    totals: Vec<Totals>,
+}
+
+const NODE: About = |op| {
+    op.is("getNode", "Read the node's state and its last hour of traffic").gives::<NodeState>()
+};
+
 async fn node(console: Console, _: Request) -> Result<impl IntoResponse, Failure> {
     let gate = console.bus.gate();
     let (status, (samples, totals)) = (gate.status(), console.traffic.read());
-    Ok(Json(json!({
-        "paused": status.paused,
-        "draining": status.draining,
-        "lame_duck": status.lame_duck,
-        "open_runs": gate.open_runs(),
-        "held_calls": gate.runs().iter().map(|run| run.held).sum::<usize>(),
-        "samples": samples,
-        "totals": totals,
-    })))
+    Ok(Json(NodeState {
+        paused: status.paused,
+        draining: status.draining,
+        lame_duck: status.lame_duck,
+        open_runs: gate.open_runs(),
+        held_calls: gate.runs().iter().map(|run| run.held).sum(),
+        samples,
+        totals,
+    }))
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pillion_http::{Metrics, Totals};
 use pillion_wire::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 const PERIOD: Duration = Duration::from_secs(5);
@@ -18,8 +19,9 @@ pub struct Traffic {
 }
 
 /// The calls that had ended by one moment, since the node started.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Sample {
+    #[schemars(with = "pillion_wire::Rfc3339")]
     at: Timestamp,
     calls: u64,
     failed: u64,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
@@ -26,7 +27,7 @@ pub const TOO_DEEP: &str = "[truncated:depth]";
 pub const REDACTED: &str = "[redacted]";
 
 /// The document. Reading one checks its shape; [`Evidence::validate`] checks the rest.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Evidence {
     /// Always [`SCHEMA`].
@@ -41,16 +42,20 @@ pub struct Evidence {
     pub observed_channels: Vec<Channel>,
     /// When the run began.
     #[serde(serialize_with = "milliseconds")]
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub started_at: Timestamp,
     /// When it ended.
     #[serde(serialize_with = "milliseconds")]
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub finished_at: Timestamp,
     /// What happened, in order.
     pub events: Vec<Event>,
 }
 
 /// How much of a run is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Tier {
     /// The final answer.
     L1,
@@ -61,7 +66,9 @@ pub enum Tier {
 }
 
 /// A kind of activity that can be watched. They sort as their names do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Channel {
     /// Changes to files.
@@ -91,7 +98,7 @@ pub struct Event {
 }
 
 /// What an event says. As JSON it is `{"type", "data"}`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data", deny_unknown_fields)]
 #[expect(missing_docs, reason = "the fields are the protocol's, and their names say all")]
 pub enum Body {
@@ -149,8 +156,9 @@ pub enum Body {
 }
 
 /// Who speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "Speaker")]
 pub enum Role {
     /// The agent's instructions.
     System,
@@ -317,16 +325,46 @@ impl Pairing {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WireEvent {
     event_id: String,
     sequence: usize,
     #[serde(serialize_with = "milliseconds")]
+    #[schemars(with = "pillion_wire::Rfc3339")]
     occurred_at: Timestamp,
     source: String,
     r#type: Value,
     data: Value,
+}
+
+impl JsonSchema for Event {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "EvidenceEvent".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        Body::each_within::<WireEvent>(generator)
+    }
+}
+
+impl Body {
+    /// The schema of a `T` whose `type` and `data` are a body's, with attributes in the `data`.
+    pub(crate) fn each_within<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+        let wire = T::json_schema(generator).to_value();
+        let bodies = Self::json_schema(generator).to_value();
+        let event = |body: &Value| {
+            let mut event = wire.clone();
+            event["properties"]["type"] = body["properties"]["type"].clone();
+            let data = &mut event["properties"]["data"];
+            *data = body["properties"]["data"].clone();
+            data["properties"]["attributes"] =
+                generator.subschema_for::<Map<String, Value>>().into();
+            event
+        };
+        let events: Value = bodies["oneOf"].as_array().into_iter().flatten().map(event).collect();
+        schemars::json_schema!({"description": "One thing that happened.", "oneOf": events})
+    }
 }
 
 impl TryFrom<WireEvent> for Event {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use pillion_journal::{Error, Event, EventQuery, Journal, Scope};
-use serde::Deserialize;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::check::{Finding, Outcome};
 use crate::evidence::Tier;
@@ -19,7 +20,7 @@ pub async fn evaluation(
     id: &str,
     project: Option<String>,
     scope: &Scope,
-) -> Result<Option<Value>, Error> {
+) -> Result<Option<Evaluation>, Error> {
     let (mut ends, mut hints) = (BTreeMap::new(), None);
     let (mut wanted, mut previous) = (None::<Plan>, None);
     let types = Some("eval.started,eval.completed,eval.compared".into());
@@ -53,13 +54,20 @@ pub async fn evaluation(
     if report.summary.unfinished > 0 {
         report.outcome = report.outcome.max(Outcome::Unavailable);
     }
-    Ok(Some(json!({
-        "report": report,
-        "project": wanted.project,
-        "ended": wanted.ended.is_some(),
-        "previous": previous.map(|plan| plan.note.evaluation),
-        "hints": hints,
-    })))
+    let (ended, previous) = (wanted.ended.is_some(), previous.map(|plan| plan.note.evaluation));
+    Ok(Some(Evaluation { report, project: wanted.project, ended, previous, hints }))
+}
+
+/// An evaluation, as the record has it.
+#[derive(Serialize, JsonSchema)]
+pub struct Evaluation {
+    report: Report,
+    project: String,
+    ended: bool,
+    /// The suite's evaluation before this one, which is its baseline.
+    previous: Option<String>,
+    /// How it came out with hints and without, if that was compared.
+    hints: Option<Value>,
 }
 
 /// The `data` of the events about an evaluation as a whole.

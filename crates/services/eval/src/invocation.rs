@@ -1,5 +1,6 @@
 //! `target-invocation-v1`: one text turn, asked and answered over HTTP.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -20,7 +21,7 @@ pub const CASE_HEADER: &str = "x-aibeat-case-id";
 pub const MAX_INPUT: usize = 512 << 10;
 
 /// A request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Invocation {
     /// Always [`SCHEMA`].
@@ -37,15 +38,16 @@ pub struct Invocation {
 }
 
 /// The task of an [`Invocation`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "InvocationInput")]
 pub struct Input {
     /// Not blank, and at most [`MAX_INPUT`] bytes.
     pub text: String,
 }
 
 /// The reply to an [`Invocation`] that succeeded. The smallest Targets give no optional part.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Completed {
     /// Always [`SCHEMA`].
     pub schema_version: String,

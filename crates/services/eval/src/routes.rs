@@ -4,11 +4,11 @@ use std::path::Path;
 
 use http::Method;
 use pillion_edge::auth::Role;
-use pillion_edge::server::{Access, Json, Request, Routes};
+use pillion_edge::server::{About, Access, Json, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 use pillion_journal::Journal;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::replay::{Draft, Paths};
 use crate::{Suite, history};
@@ -19,22 +19,36 @@ pub fn mount(journal: &Journal, routes: &mut Routes) {
     routes
         .group(Dialect::BUS, journal.clone())
         .route(Method::GET, "/v1/evaluations/{id}", reader, evaluation)
-        .route(Method::GET, "/v1/cases/{*run}", reader, case);
+        .about(EVALUATION)
+        .route(Method::GET, "/v1/cases/{*run}", reader, case)
+        .about(CASE);
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Within {
     project: Option<String>,
 }
 
-async fn evaluation(journal: Journal, request: Request) -> Result<Json<Value>, Failure> {
+const EVALUATION: About = |op| {
+    op.is("getEvaluation", "Read an evaluation's report")
+        .query::<Within>()
+        .gives::<history::Evaluation>()
+};
+
+async fn evaluation(
+    journal: Journal,
+    request: Request,
+) -> Result<Json<history::Evaluation>, Failure> {
     let (id, Within { project }) = (request.param()?, request.query()?);
     let found = history::evaluation(&journal, &id, project, &request.caller.scope()).await?;
     found.map(Json).ok_or_else(|| Failure::not_found(format!("there is no evaluation {id:?}")))
 }
 
+const CASE: About =
+    |op| op.is("getCase", "Make a case of a run").query::<Within>().gives::<CaseFile>();
+
 /// The file that `pillion case add` would write under `cases/`, in the node's working folder.
-async fn case(journal: Journal, request: Request) -> Result<Json<Value>, Failure> {
+async fn case(journal: Journal, request: Request) -> Result<Json<CaseFile>, Failure> {
     let (id, Within { project }) = (request.param()?, request.query()?);
     let scope = request.caller.scope();
     let run = journal.run(project.as_deref(), &id, &scope).await?;
@@ -45,12 +59,15 @@ async fn case(journal: Journal, request: Request) -> Result<Json<Value>, Failure
     let (file, text) = (format!("{}.yaml", draft.id), draft.to_yaml(Path::new("..")));
     Suite::parse(Path::new(&file), &text).map_err(|why| refused(why.to_string()))?;
     let Draft { id, calls, live_tools, agent, .. } = draft;
-    Ok(Json(json!({
-        "id": id,
-        "file": file,
-        "text": text,
-        "calls": calls,
-        "live_tools": live_tools,
-        "has_agent": agent.is_some(),
-    })))
+    Ok(Json(CaseFile { id, file, text, calls, live_tools, has_agent: agent.is_some() }))
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CaseFile {
+    id: String,
+    file: String,
+    text: String,
+    calls: usize,
+    live_tools: Vec<String>,
+    has_agent: bool,
 }

@@ -1,6 +1,7 @@
 //! Lets a person correct what is believed. Each action is one event.
 
 use pillion_journal::{Actor, Context, Event, Evidence, Scope};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -25,7 +26,7 @@ pub enum Verdict {
 }
 
 /// The details of a [`Verdict`].
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Curation {
     /// The lesson.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use pillion_journal::{Actor, Context, Event, Evidence, Scope, Source, View};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -18,8 +19,9 @@ use crate::view::{self, Belief};
 use crate::{Error, Experience, HistoryEntry, Result, State, blocking};
 
 /// What to find hints for. It needs a project, and some text, entities or topics.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["project"]))]
 pub struct HintRequest {
     /// Whose lessons to search.
     pub project: String,
@@ -70,7 +72,7 @@ pub struct HintRequest {
 }
 
 /// An instruction that an agent already has.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Skill {
     /// Its name.
@@ -80,7 +82,7 @@ pub struct Skill {
 }
 
 /// The answer to a [`HintRequest`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Hints {
     /// The id of the `hint.query` event.
     pub activation_id: String,
@@ -102,7 +104,7 @@ pub struct Hints {
 }
 
 /// Hints as one block of context.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ContextBlock {
     /// Always `temporality.memory`.
     pub r#type: String,
@@ -113,7 +115,7 @@ pub struct ContextBlock {
 }
 
 /// A lesson that has been offered.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Hint {
     /// What feedback refers to.
     pub hint_id: String,
@@ -127,7 +129,7 @@ pub struct Hint {
 }
 
 /// A lesson that fits a request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Match {
     /// The lesson's id.
     pub knowledge_id: String,

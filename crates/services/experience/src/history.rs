@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use pillion_journal::{Json, Scope, View};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedRwLockReadGuard;
 
@@ -19,7 +20,7 @@ const USES_SHOWN: usize = 200;
 const PAGE: usize = 256;
 
 /// The life of a lesson, event by event.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Chain {
     /// The lesson.
     pub knowledge_id: String,
@@ -32,7 +33,7 @@ pub struct Chain {
 }
 
 /// One event of a [`Chain`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ChainLink {
     /// `appeared`, `recalled`, `injected`, `outcome` or `lifecycle`.
     pub r#type: String,
@@ -41,19 +42,22 @@ pub struct ChainLink {
     /// The event's own type.
     pub event_type: String,
     /// When it occurred.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub at: Timestamp,
     /// The event's data, unless it belongs to a project that the caller may not read.
     pub details: Option<Json>,
 }
 
 /// How a project's knowledge differs between two times. An empty list is `None`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
     /// The project that looks.
     pub project: String,
     /// The earlier time.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub from: Timestamp,
     /// The later time.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub to: Timestamp,
     /// The lessons that it saw only at `to`.
     pub added: Option<Vec<Lesson>>,
@@ -66,7 +70,7 @@ pub struct Diff {
 }
 
 /// The sizes of the lists of a [`Diff`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DiffCount {
     /// Of `added`.
     pub added: usize,

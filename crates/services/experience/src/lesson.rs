@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use pillion_journal::{Actor, Evidence};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Something that is believed, with its standing and its history.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lesson {
     /// Unique within its project.
     pub id: String,
@@ -30,12 +31,16 @@ pub struct Lesson {
     pub promoted_by: Actor,
     /// When they did.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub promoted_at: Option<Timestamp>,
     /// When it was proposed.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub created_at: Timestamp,
     /// The time of its latest event.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub updated_at: Timestamp,
     /// When it was proposed, or last confirmed or found helpful.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub verified_at: Timestamp,
     /// Who proposed it.
     pub created_by: Actor,
@@ -75,8 +80,9 @@ pub struct Lesson {
 }
 
 /// How far a lesson is trusted. The last three are retired, which is final.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "LessonState")]
 pub enum State {
     /// Nothing has confirmed it yet.
     Proposed,
@@ -112,8 +118,9 @@ impl State {
 }
 
 /// What sort of statement a lesson is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "LessonKind")]
 pub enum Kind {
     /// It says what holds in general.
     #[default]
@@ -123,7 +130,7 @@ pub enum Kind {
 }
 
 /// Who sees a lesson, written as `scope_kind` and `scope_id`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "scope_kind", content = "scope_id", rename_all = "snake_case")]
 pub enum Reach {
     /// Its own project.
@@ -162,7 +169,7 @@ impl Reach {
 }
 
 /// How often a lesson was offered and used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// Its `knowledge.used` and `hint.used` events.
     pub reuse_count: u64,
@@ -174,11 +181,12 @@ pub struct Usage {
     pub hint_ignores: u64,
     /// When it was last used.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub last_used_at: Option<Timestamp>,
 }
 
 /// A link from one lesson to another.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Relationship {
     /// Such as `depends_on`.
     pub r#type: String,
@@ -189,7 +197,7 @@ pub struct Relationship {
 }
 
 /// One event in the life of a lesson.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryEntry {
     /// The event's id.
     pub event_id: String,
@@ -203,6 +211,7 @@ pub struct HistoryEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     /// When it occurred.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub at: Timestamp,
     /// Who caused it.
     pub actor: Actor,

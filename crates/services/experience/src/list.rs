@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use pillion_journal::{Scope, View};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Catalog, Slot};
@@ -15,7 +16,7 @@ use crate::view::{self, Standing};
 use crate::{Error, Experience, Lesson, Result, State, blocking};
 
 /// Which lessons to list.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LessonQuery {
     /// The project that looks. It sees its own lessons and those shared with it.
@@ -35,15 +36,17 @@ pub struct LessonQuery {
     /// The `next_cursor` of the page before.
     pub cursor: Option<String>,
     /// Counts only the events that had occurred by then.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub as_of: Option<Timestamp>,
     /// Counts only the events that had been received by then.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub known_at: Option<Timestamp>,
     /// Gives the project's own lessons their `helpful_queries` and `signatures`, as for an export.
     pub whole: bool,
 }
 
 /// One page of lessons, the latest to have changed first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LessonPage {
     /// The lessons.
     pub knowledge: Vec<Lesson>,
@@ -58,7 +61,7 @@ pub struct LessonPage {
 }
 
 /// Counts of lessons. Each ignores the query's filter of its own kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Facets {
     /// By state, and `at_risk`.
     pub states: BTreeMap<String, usize>,

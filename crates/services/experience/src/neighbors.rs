@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use pillion_journal::{Scope, View, ViewAccess};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::required;
@@ -16,7 +17,7 @@ use crate::{Error, Experience, Result, blocking};
 const PAGE: usize = 1024;
 
 /// The live lessons nearest to one lesson.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Neighbors {
     /// The lesson.
     pub id: String,
@@ -27,7 +28,7 @@ pub struct Neighbors {
 }
 
 /// A lesson near another.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Neighbor {
     /// Its id.
     pub id: String,
@@ -36,7 +37,7 @@ pub struct Neighbor {
 }
 
 /// A lesson for which a client has uploaded no vector.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Gap {
     /// Its id.
     pub knowledge_id: String,

@@ -7,9 +7,10 @@ use axum::response::IntoResponse;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
 use pillion_edge::auth::Role;
-use pillion_edge::server::{Access, Request, Routes};
+use pillion_edge::server::{About, Access, Operation, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 use pillion_journal::Scope;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -28,34 +29,64 @@ impl Experience {
         let mut group = routes.group(Dialect::OBSERVATIONS, self.clone());
         group
             .route(Method::POST, "/v1/observations/hints", reader, hints)
+            .about(HINTS)
             .route(Method::GET, "/v1/observations/knowledge", reader, list)
+            .about(LIST)
             .route(Method::GET, "/v1/observations/knowledge/topics", reader, topics)
+            .about(TOPICS)
             .route(Method::GET, "/v1/observations/knowledge/search", reader, search)
+            .about(SEARCH)
             .route(Method::GET, "/v1/observations/knowledge/resolve", reader, resolve)
+            .about(RESOLVE)
             .route(Method::GET, "/v1/observations/knowledge/chain", reader, chain)
+            .about(CHAIN)
             .route(Method::GET, "/v1/observations/knowledge/diff", reader, diff)
+            .about(DIFF)
             .route(
                 Method::GET,
                 "/v1/observations/knowledge/embeddings/neighbors",
                 reader,
                 neighbors,
             )
+            .about(NEIGHBORS)
             .route(Method::GET, "/v1/observations/knowledge/embeddings/missing", writer, missing)
+            .about(MISSING)
             .route(Method::PUT, "/v1/observations/knowledge/embeddings", writer, upload)
-            .route(Method::POST, "/v1/observations/knowledge/rebuild", admin, rebuild);
-        for (path, verdict) in [
-            ("/v1/observations/knowledge/confirm", Verdict::Confirm),
-            ("/v1/observations/knowledge/challenge", Verdict::Challenge),
-            ("/v1/observations/knowledge/invalidate", Verdict::Invalidate),
-            ("/v1/observations/knowledge/promote", Verdict::Promote),
-            ("/v1/observations/knowledge/relations/dismiss", Verdict::DismissRelation),
-        ] {
-            group.route(Method::POST, path, operator, move |all, request| {
-                curate(all, request, verdict)
-            });
+            .about(UPLOAD)
+            .route(Method::POST, "/v1/observations/knowledge/rebuild", admin, rebuild)
+            .about(REBUILD);
+        let verdicts: [(_, _, About); _] = [
+            ("/v1/observations/knowledge/confirm", Verdict::Confirm, |op| {
+                curating(op).is("confirmLesson", "Confirm a lesson")
+            }),
+            ("/v1/observations/knowledge/challenge", Verdict::Challenge, |op| {
+                curating(op).is("challengeLesson", "Challenge a lesson")
+            }),
+            ("/v1/observations/knowledge/invalidate", Verdict::Invalidate, |op| {
+                curating(op).is("invalidateLesson", "Invalidate a lesson")
+            }),
+            ("/v1/observations/knowledge/promote", Verdict::Promote, |op| {
+                curating(op).is("promoteLesson", "Share a lesson more widely")
+            }),
+            ("/v1/observations/knowledge/relations/dismiss", Verdict::DismissRelation, |op| {
+                curating(op).is("dismissRelation", "Dismiss a relation of two lessons")
+            }),
+        ];
+        for (path, verdict, about) in verdicts {
+            group
+                .route(Method::POST, path, operator, move |all, request| {
+                    curate(all, request, verdict)
+                })
+                .about(about);
         }
     }
 }
+
+const HINTS: About = |op| {
+    op.is("hints", "Ask for the lessons that fit a task")
+        .takes::<HintRequest>()
+        .gives::<crate::Hints>()
+};
 
 async fn hints(all: Experience, mut request: Request) -> Result<impl IntoResponse, Failure> {
     let mut asked: HintRequest = body(&mut request).await?;
@@ -67,11 +98,25 @@ async fn hints(all: Experience, mut request: Request) -> Result<impl IntoRespons
     Ok(Json(all.hints(asked).await?))
 }
 
+const LIST: About = |op| {
+    op.is("listLessons", "List lessons")
+        .query::<LessonQuery>()
+        .needs(&["project"])
+        .gives::<crate::LessonPage>()
+};
+
 async fn list(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     Parameters::of(&request)?.project()?;
     let query: LessonQuery = request.query()?;
     Ok(Json(all.lessons(query).await?))
 }
+
+const TOPICS: About = |op| {
+    op.is("listTopics", "Count lessons by topic")
+        .query::<LessonQuery>()
+        .needs(&["project"])
+        .gives_under::<Vec<crate::topics::Topic>>("topics")
+};
 
 async fn topics(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     Parameters::of(&request)?.project()?;
@@ -79,12 +124,30 @@ async fn topics(all: Experience, request: Request) -> Result<impl IntoResponse, 
     Ok(Json(json!({"topics": all.topics(&query).await?})))
 }
 
+const SEARCH: About = |op| {
+    op.is("searchLessons", "Match lessons to a text, and offer none")
+        .query::<Parameters>()
+        .only(&["project", "q"])
+        .needs(&["project", "q"])
+        .gives_under::<Vec<crate::hints::Match>>("matches")
+};
+
 async fn search(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let given = Parameters::of(&request)?;
     let (project, query) = (given.project()?.into(), needed("q", given.q)?);
     let asked = HintRequest { project, query, limit: 20, ..HintRequest::default() };
     Ok(Json(json!({"matches": all.search(&asked).await?})))
 }
+
+const RESOLVE: About = |op| {
+    op.is("getLesson", "Find a lesson by its id")
+        .query::<Parameters>()
+        .only(&["project", "knowledge_id"])
+        .needs(&["knowledge_id"])
+        .gives_under::<Vec<crate::Lesson>>("knowledge")
+        .gives_under::<usize>("count")
+        .gives_under::<String>("project")
+};
 
 async fn resolve(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let given = Parameters::of(&request)?;
@@ -94,17 +157,41 @@ async fn resolve(all: Experience, request: Request) -> Result<impl IntoResponse,
     Ok(Json(json!({"knowledge": [lesson], "count": 1, "project": project})))
 }
 
+const CHAIN: About = |op| {
+    op.is("getLessonChain", "List the events behind a lesson")
+        .query::<Parameters>()
+        .only(&["project", "knowledge_id"])
+        .needs(&["project", "knowledge_id"])
+        .gives::<crate::history::Chain>()
+};
+
 async fn chain(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let given = Parameters::of(&request)?;
     let id = needed("knowledge_id", given.knowledge_id.as_ref())?;
     Ok(Json(all.chain(given.project()?, id, &request.caller.scope()).await?))
 }
 
+const DIFF: About = |op| {
+    op.is("diffLessons", "Compare the lessons at two times")
+        .query::<Parameters>()
+        .only(&["project", "from", "to"])
+        .needs(&["project", "from", "to"])
+        .gives::<crate::history::Diff>()
+};
+
 async fn diff(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let given = Parameters::of(&request)?;
     let (from, to) = (needed("from", given.from)?, needed("to", given.to)?);
     Ok(Json(all.diff(given.project()?, from, to).await?))
 }
+
+const NEIGHBORS: About = |op| {
+    op.is("listNeighbors", "List the lessons near one in meaning")
+        .query::<Parameters>()
+        .only(&["project", "id", "model", "min_score"])
+        .needs(&["id"])
+        .gives::<Neighbors>()
+};
 
 async fn neighbors(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let given = Parameters::of(&request)?;
@@ -122,6 +209,15 @@ async fn neighbors(all: Experience, request: Request) -> Result<impl IntoRespons
     }))
 }
 
+const MISSING: About = |op| {
+    op.is("listMissingEmbeddings", "List the lessons that lack a model's vector")
+        .query::<Parameters>()
+        .only(&["project", "model", "limit"])
+        .needs(&["model"])
+        .gives_under::<String>("model")
+        .gives_under::<Vec<crate::neighbors::Gap>>("gaps")
+};
+
 async fn missing(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let given = Parameters::of(&request)?;
     let (model, limit) = (needed("model", given.model.as_ref())?, given.limit.unwrap_or(256));
@@ -131,13 +227,24 @@ async fn missing(all: Experience, request: Request) -> Result<impl IntoResponse,
     Ok(Json(json!({"model": model, "gaps": all.gaps(model, limit, &given.scope(&request)).await?})))
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Vectors {
+    model: String,
+    items: BTreeMap<String, Vec<f32>>,
+}
+
+const UPLOAD: About = |op| {
+    op.is("uploadEmbeddings", "Store vectors of lessons")
+        .query::<Parameters>()
+        .only(&["project"])
+        .takes::<Vectors>()
+        .gives_under::<usize>("stored")
+        .gives_under::<String>("model")
+        .gives_under::<usize>("dim")
+};
+
 async fn upload(all: Experience, mut request: Request) -> Result<impl IntoResponse, Failure> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, deny_unknown_fields)]
-    struct Vectors {
-        model: String,
-        items: BTreeMap<String, Vec<f32>>,
-    }
     let scope = Parameters::of(&request)?.scope(&request);
     let Vectors { model, items } = request.json(UPLOAD_LIMIT).await?;
     let dim = items.values().next().map_or(0, Vec::len);
@@ -145,12 +252,21 @@ async fn upload(all: Experience, mut request: Request) -> Result<impl IntoRespon
     Ok(Json(json!({"stored": stored, "model": model, "dim": dim})))
 }
 
+const REBUILD: About = |op| {
+    op.is("rebuildKnowledge", "Make the lessons anew from the record")
+        .gives_under::<bool>("rebuilt")
+};
+
 async fn rebuild(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     if request.caller.scope() != Scope::All {
         return Err(Failure::forbidden("rebuilding needs a token for all projects"));
     }
     all.rebuild().await?;
     Ok(Json(json!({"rebuilt": true})))
+}
+
+fn curating(op: &mut Operation) -> &mut Operation {
+    op.takes::<Curation>().answers::<pillion_journal::Event>(201)
 }
 
 async fn curate(
@@ -175,7 +291,7 @@ async fn body<T: DeserializeOwned>(request: &mut Request) -> Result<T, Failure> 
 }
 
 /// The query parameters of all routes. A project among them is one that the caller may use.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Parameters {
     project: Option<String>,
     knowledge_id: Option<String>,
@@ -184,7 +300,9 @@ struct Parameters {
     model: Option<String>,
     min_score: Option<f32>,
     limit: Option<usize>,
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     from: Option<Timestamp>,
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     to: Option<Timestamp>,
 }
 

@@ -1,13 +1,15 @@
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Reach;
 
 /// The `knowledge` section of the configuration.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "KnowledgeSettings")]
 pub struct Settings {
     /// A folder, a model on the Hugging Face Hub (`owner/name`), or `none` to match on words alone.
     /// Without it `PILLION_EMBEDDING_MODEL` decides, and without that it is all-MiniLM-L6-v2.

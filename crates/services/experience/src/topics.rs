@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::catalog::Catalog;
@@ -11,7 +12,7 @@ use crate::view::Standing;
 use crate::{Experience, LessonQuery, Result, blocking};
 
 /// The live lessons about one thing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Topic {
     /// A topic, or an entity of lessons that have no topic.
     pub name: String,

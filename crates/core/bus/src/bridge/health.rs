@@ -1,8 +1,11 @@
 use pillion_wire::{Error, Name, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How a bridge is doing, from best known to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     /// It has not started, or has stopped.
@@ -28,8 +31,9 @@ impl Health {
 }
 
 /// A snapshot of one bridge.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "BridgeHealth")]
 pub struct Report {
     /// Its name in the config.
     pub name: Name,
@@ -47,6 +51,7 @@ pub struct Report {
     /// Restarts within the supervisor's window, as of the latest one.
     pub restarts_in_window: usize,
     /// When it last started, or said that it had worked.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub last_success_at: Option<Timestamp>,
     /// Whether it will not be tried again.
     #[serde(skip)]

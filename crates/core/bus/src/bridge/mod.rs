@@ -4,6 +4,7 @@
 //! wrong config is found before anything starts. A [`Runner`] then starts, supervises and stops them.
 
 mod absence;
+mod form;
 mod health;
 mod registry;
 mod runner;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use pillion_wire::{Error, Name};
 
 pub(crate) use absence::Absences;
+pub use form::Form;
 pub use health::{Health, Report};
 pub use registry::{Built, ConfigError, Registry, Spec};
 pub use runner::Runner;

@@ -3,18 +3,20 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use pillion_wire::{Error, Name};
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::supervisor::Supervision;
-use super::{Bridge, Context};
+use super::{Bridge, Context, Form};
 
 /// One entry of a config's `bridges`, with its secret references already resolved. It has no
 /// `Debug`, since it holds those secrets.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
+#[schemars(rename = "Bridge", description = "A bridge.")]
 pub struct Spec {
     /// Unique on the node, and usually the name or the prefix of its targets.
     pub name: Name,
@@ -23,9 +25,11 @@ pub struct Spec {
     pub kind: String,
     /// The type's own settings.
     #[serde(default, deserialize_with = "or_empty")]
+    #[schemars(with = "Option<Map<String, Value>>")]
     pub config: Map<String, Value>,
     /// How names and fields map between the bus and the other side.
     #[serde(default, deserialize_with = "or_empty")]
+    #[schemars(with = "Option<Map<String, Value>>")]
     pub mappings: Map<String, Value>,
 }
 
@@ -83,7 +87,10 @@ type Factory = Arc<dyn Fn(&Spec) -> Result<Box<dyn Erased>, ConfigError> + Send 
 
 /// The bridge types that a config may use.
 #[derive(Clone, Default)]
-pub struct Registry(BTreeMap<String, Factory>);
+pub struct Registry {
+    factories: BTreeMap<String, Factory>,
+    forms: BTreeMap<String, Form>,
+}
 
 /// A bridge whose config is right, ready for a [`Runner`](super::Runner).
 pub struct Built {
@@ -102,14 +109,29 @@ impl Registry {
         kind: impl Into<String>,
         factory: impl Fn(&Spec) -> Result<B, ConfigError> + Send + Sync + 'static,
     ) -> &mut Self {
-        self.0.insert(kind.into(), Arc::new(move |spec| Ok(Box::new(factory(spec)?))));
+        self.factories.insert(kind.into(), Arc::new(move |spec| Ok(Box::new(factory(spec)?))));
         self
+    }
+
+    /// Says which settings a type takes, for [`Self::schema`].
+    pub fn describe(&mut self, kind: impl Into<String>, form: Form) -> &mut Self {
+        self.forms.insert(kind.into(), form);
+        self
+    }
+
+    /// The JSON Schema of a [`Spec`] of one of these types.
+    pub fn schema(&self, generator: &mut SchemaGenerator) -> Value {
+        let mut schema = Spec::json_schema(generator).to_value();
+        schema["properties"]["type"]["enum"] = self.factories.keys().cloned().collect();
+        schema["allOf"] =
+            self.forms.iter().map(|(kind, form)| form.rule(kind, generator)).collect();
+        schema
     }
 
     /// Checks `spec` and makes its bridge. `config.supervision` is read here, for every type.
     pub fn build(&self, mut spec: Spec) -> Result<Built, ConfigError> {
-        let Some(factory) = self.0.get(&spec.kind) else {
-            let known = self.0.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let Some(factory) = self.factories.get(&spec.kind) else {
+            let known = self.factories.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             let message = format!("unknown bridge type `{}`; the types are {known}", spec.kind);
             return Err(ConfigError::new("type", message));
         };

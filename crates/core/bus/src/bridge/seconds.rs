@@ -1,11 +1,13 @@
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 /// A time in a config: seconds above 0, and at most a year. It may be text, as `${VAR}` gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(!try_from, with = "serde_json::Value", extend("type" = ["number", "string"], "exclusiveMinimum" = 0))]
 pub struct Seconds(pub Duration);
 
 impl Seconds {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use pillion_wire::{Code, Error};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
@@ -26,7 +27,7 @@ const STEADY: Duration = Duration::from_secs(30);
 const BASE_DELAY: Seconds = Seconds::of(2);
 
 /// A bridge's `config.supervision`.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Supervision {
     /// By default there is no limit: a peer that is down for an hour should not need our restart.

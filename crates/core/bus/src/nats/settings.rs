@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use pillion_wire::Error;
+use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -15,12 +16,14 @@ use crate::bridge::Seconds;
 
 /// How a bus reaches NATS. A URL converts to it, and so do several with commas between them. It has
 /// no `Debug`, since it holds secrets.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, deny_unknown_fields)]
 #[non_exhaustive]
+#[schemars(!remote, description = "How the bus reaches NATS.", transform = or_urls)]
 pub struct NatsSettings {
     /// The URLs of the servers of one cluster. They may hold a user and password, or a token.
     #[serde(deserialize_with = "urls")]
+    #[schemars(with = "serde_json::Value", extend("type" = ["string", "array"]))]
     pub servers: Vec<String>,
     /// Goes with `password`.
     pub user: Option<String>,
@@ -39,7 +42,7 @@ pub struct NatsSettings {
 }
 
 /// The PEM files of a connection to NATS. They are read again at each reconnection.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NatsTls {
     /// The authorities to trust, in place of the system's.
@@ -54,7 +57,7 @@ pub struct NatsTls {
 
 /// The limits of the stream of durable events, and of that of their dead letters. What is not set
 /// here stays as it is in a stream that exists.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retention {
     /// The size of each stream. The default is 1 GiB.
@@ -151,6 +154,11 @@ impl<'de> Deserialize<'de> for NatsSettings {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_any(Forms)
     }
+}
+
+fn or_urls(schema: &mut schemars::Schema) {
+    schema.insert("type".into(), ["object", "string", "array"].into());
+    schema.insert("items".into(), serde_json::json!({"type": "string"}));
 }
 
 struct Forms;

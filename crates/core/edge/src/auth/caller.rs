@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pillion_journal::Scope;
 use pillion_wire::Text;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -61,8 +62,11 @@ impl Caller {
 }
 
 /// What a token may do. Each role includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase", try_from = "String")]
+#[schemars(!try_from)]
 pub enum Role {
     /// Reads the record.
     Reader,
@@ -108,8 +112,9 @@ impl fmt::Display for Role {
 }
 
 /// The projects that a token opens: `*` or a comma list as text, and a list in JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
+#[schemars(description = "The names of projects, or `*` alone for all.")]
 pub enum Projects {
     /// Every project, present and future.
     All,

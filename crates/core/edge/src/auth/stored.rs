@@ -3,13 +3,14 @@ use std::time::Duration;
 
 use pillion_journal::{Error, TokenRow};
 use pillion_wire::Timestamp;
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::{Auth, Caller, Callers, Projects, Role, Shared, hash, mint};
 
 /// What a new token is to allow.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     /// The name under which its calls are recorded.
@@ -21,7 +22,7 @@ pub struct NewToken {
 }
 
 /// A stored token, without the token itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TokenInfo {
     /// Names it for revoking. It is no secret.
@@ -33,8 +34,10 @@ pub struct TokenInfo {
     /// Where it may do it.
     pub projects: Projects,
     /// When it was made.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub created: Timestamp,
     /// When it was revoked.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub revoked: Option<Timestamp>,
 }
 

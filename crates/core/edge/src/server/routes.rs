@@ -9,7 +9,8 @@ use http::header::{ALLOW, CONNECTION};
 use http::{Method, StatusCode};
 use hyper::body::Incoming;
 
-use super::{Connection, Request};
+use super::openapi::Listing;
+use super::{About, Connection, Request};
 use crate::auth::{Auth, Role};
 use crate::{Dialect, Failure};
 
@@ -40,12 +41,24 @@ pub enum Access {
 impl Routes {
     /// Starts a group of routes that speak `dialect`. Each handler gets a clone of `state`.
     pub fn group<S>(&mut self, dialect: Dialect, state: S) -> Group<'_, S> {
-        Group { routes: self, dialect, state }
+        Group { routes: self, dialect, state, last: None }
     }
 
     /// Answers paths that have no route in `dialect`, and not in [`Dialect::BUS`].
     pub fn unknown(&mut self, dialect: Dialect) {
         self.unknown = Some(dialect);
+    }
+
+    pub(super) fn listings(&self) -> impl Iterator<Item = Listing> {
+        self.paths.iter().flat_map(|(&path, routes)| {
+            routes.iter().map(move |&Route { ref method, access, dialect, about, .. }| Listing {
+                path,
+                method: method.clone(),
+                access,
+                dialect,
+                about,
+            })
+        })
     }
 }
 
@@ -54,6 +67,8 @@ pub struct Group<'a, S> {
     routes: &'a mut Routes,
     dialect: Dialect,
     state: S,
+    /// The path of the route that was added last.
+    last: Option<&'static str>,
 }
 
 impl<S: Clone + Send + Sync + 'static> Group<'_, S> {
@@ -84,7 +99,15 @@ impl<S: Clone + Send + Sync + 'static> Group<'_, S> {
         });
         let routes = self.routes.paths.entry(path).or_default();
         assert!(routes.iter().all(|route| route.method != method), "{method} {path} is taken");
-        routes.push(Route { method, access, dialect, handler });
+        routes.push(Route { method, access, dialect, handler, about: None });
+        self.last = Some(path);
+        self
+    }
+
+    /// Describes the route that was added last, for [`Routes::description`].
+    pub fn about(&mut self, about: About) -> &mut Self {
+        let route = self.last.and_then(|path| self.routes.paths.get_mut(path)?.last_mut());
+        route.expect("`about` follows a route").about = Some(about);
         self
     }
 }
@@ -97,6 +120,7 @@ struct Route {
     access: Access,
     dialect: Dialect,
     handler: Handler,
+    about: Option<About>,
 }
 
 /// The one way from a connection to a handler. It costs a request one lookup and one allocation.

@@ -9,6 +9,7 @@ mod tally;
 
 use jiff::Timestamp;
 use pillion_wire::RunId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::exchanges::Exchange;
@@ -23,7 +24,7 @@ use crate::record::{Entry, Record};
 use crate::{Context, Event, Journal, Provenance, Scope, Source};
 
 /// The summary of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Run {
     /// Its id within the project.
@@ -38,9 +39,11 @@ pub struct Run {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
     /// The time of its earliest event.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub started_at: Timestamp,
     /// When it ended, or for an idle run its last event.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub ended_at: Option<Timestamp>,
     /// From start to end.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,7 +83,7 @@ pub struct Run {
 }
 
 /// Where a run stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunStatus {
     /// It has not ended.
@@ -120,7 +123,7 @@ impl RunStatus {
 }
 
 /// Which runs to list.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RunQuery {
     /// Without it, every project that the caller may see.
@@ -136,7 +139,7 @@ pub struct RunQuery {
 }
 
 /// One page of runs, newest first.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunPage {
     /// The runs.
     pub runs: Vec<Run>,
@@ -147,7 +150,7 @@ pub struct RunPage {
 }
 
 /// All of one run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunDetail {
     /// Its summary.
     pub run: Run,

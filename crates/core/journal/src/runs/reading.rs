@@ -1,12 +1,13 @@
 //! What a run's events say of it as a whole: its task, its answer, and what was not seen.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Run, Step, StepKind, StepStatus};
 use crate::event::{Event, Provenance};
 
 /// A part of a run that is unknown, which is not the same as absent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Unobserved {
     /// What is unknown.
     pub kind: UnobservedKind,
@@ -18,7 +19,7 @@ pub struct Unobserved {
 }
 
 /// What can be unknown of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum UnobservedKind {
     /// The store failed, or a node died in a call.

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::RunStatus;
@@ -11,13 +12,14 @@ use crate::json::Json;
 use crate::{Event, Journal, Provenance, RunDetail, Scope};
 
 /// A run as it stood at some time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunState {
     /// The project.
     pub project: String,
     /// The run's id.
     pub run: String,
     /// The time that was asked for.
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub at: Option<Timestamp>,
     /// `in_progress`, `completed`, `failed`, `cancelled`, or `unknown` for a run that is idle or
     /// has no events.
@@ -31,13 +33,14 @@ pub struct RunState {
 }
 
 /// An event within a [`RunState`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StateEvent {
     /// Its type.
     pub r#type: String,
     /// Its id.
     pub event_id: String,
     /// When it happened.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub at: Timestamp,
     /// Its data.
     pub details: Option<Json>,
@@ -45,7 +48,7 @@ pub struct StateEvent {
 
 /// What a run asked of people. No event type has a documented bearing on these figures, so they
 /// are zero; clients of the Temporality API expect the fields.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[allow(missing_docs)]
 pub struct HumanEffort {
     pub approval_decisions: u64,
@@ -57,7 +60,8 @@ pub struct HumanEffort {
 }
 
 /// Two runs side by side.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "RunComparison")]
 pub struct Comparison {
     /// The project of both.
     pub project: String,
@@ -68,7 +72,7 @@ pub struct Comparison {
 }
 
 /// One side of a [`Comparison`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunCounts {
     /// The run's id.
     pub run_id: String,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Run, RunStatus, milliseconds};
@@ -12,7 +13,7 @@ use crate::event::{Event, Provenance, nanos};
 use crate::json::{self, Fields, Json};
 
 /// One call within a run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// The id of its first event.
     pub id: String,
@@ -31,6 +32,7 @@ pub struct Step {
     /// Why it failed.
     pub error: Option<String>,
     /// The time of its first event.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub started_at: Timestamp,
     /// From start to end, if both are known.
     pub duration_ms: Option<f64>,
@@ -45,7 +47,7 @@ pub struct Step {
 }
 
 /// The tokens of one model call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
     /// The whole prompt, cached or not.
     pub input: Option<u64>,
@@ -71,7 +73,7 @@ impl Step {
 }
 
 /// What a step called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StepKind {
     /// A tool.
@@ -94,7 +96,7 @@ impl StepKind {
 }
 
 /// How a step went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StepStatus {
     /// It has not ended.

@@ -15,9 +15,10 @@ use http::header::CONTENT_TYPE;
 use pillion_bus::Bus;
 use pillion_edge::Failure;
 use pillion_edge::rpc::{self, Fault, Message, Methods, whole};
-use pillion_edge::server::{Access, IntoResponse, Request, Response, Routes};
+use pillion_edge::server::{About, Access, IntoResponse, Operation, Request, Response, Routes};
 use pillion_journal::Journal;
 use pillion_wire::{Name, Pattern, Payload};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::dialect::{Dialect, Method, VERSION_HEADER};
@@ -44,9 +45,10 @@ struct Shared {
 }
 
 /// The `a2a` key of a config.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
+#[schemars(rename = "A2aSettings")]
 pub struct Settings {
     /// The URL of `/a2a` for the card to give, where a request's headers do not show it.
     #[serde(deserialize_with = "card::url")]
@@ -77,15 +79,18 @@ impl Door {
     /// Adds `/a2a` and the agent card, for a port that has `tls` or not.
     pub fn mount(&self, routes: &mut Routes, tls: bool) {
         let mut group = routes.group(rpc::DIALECT, self.clone());
-        for path in ["/a2a", "/a2a/"] {
-            group.route(http::Method::POST, path, Access::Work, Self::post);
+        for (path, about) in [("/a2a", CALL), ("/a2a/", Operation::unlisted)] {
+            group.route(http::Method::POST, path, Access::Work, Self::post).about(about);
         }
-        routes.group(pillion_edge::Dialect::BUS, self.clone()).route(
-            http::Method::GET,
-            card::PATH,
-            Access::Optional,
-            move |door: Self, request| async move { door.card(&request, tls) },
-        );
+        routes
+            .group(pillion_edge::Dialect::BUS, self.clone())
+            .route(
+                http::Method::GET,
+                card::PATH,
+                Access::Optional,
+                move |door: Self, request| async move { door.card(&request, tls) },
+            )
+            .about(CARD);
     }
 
     async fn post(self, mut http: Request) -> Result<Response, Failure> {
@@ -150,3 +155,16 @@ fn choose(name: &str, http: &Request) -> Result<(Dialect, Method), Fault> {
     };
     Ok((dialect, dialect.method(name).ok_or_else(|| Fault::no_method(name))?))
 }
+
+const SPECIFICATION: &str = "https://a2a-protocol.org/latest/specification/";
+
+const CALL: About = |op| {
+    op.is("callA2a", "Call the node's agent over A2A").follows(SPECIFICATION);
+    op.header("a2a-version", "The version of A2A that the caller speaks.");
+    op.takes::<serde_json::Value>().gives::<serde_json::Value>().streams::<serde_json::Value>()
+};
+
+const CARD: About = |op| {
+    op.is("getAgentCard", "Read the agent card").follows(SPECIFICATION);
+    op.gives::<serde_json::Value>().answers_empty(304)
+};

@@ -12,12 +12,13 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use pillion_bus::Call;
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_edge::agent;
 use pillion_edge::client::{Tls, parse_url};
 use pillion_edge::secrets::scrubbed;
 use pillion_edge::settings::{NoMappings, Seconds, headers, wrong};
 use pillion_wire::{Error, Payload, Text, Timestamp, Uuid};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -47,6 +48,9 @@ pub struct A2aPeer {
 impl A2aPeer {
     /// The bridge's `type` in a config.
     pub const TYPE: &str = "a2a_peer";
+
+    /// The settings that it takes.
+    pub const FORM: Form = Form::of::<Config, NoMappings>();
 
     /// Checks the settings. It starts nothing.
     pub fn new(spec: &Spec) -> Result<Self, ConfigError> {
@@ -94,7 +98,7 @@ impl Bridge for A2aPeer {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Config {
     url: String,
@@ -104,6 +108,7 @@ struct Config {
     ca: Option<PathBuf>,
     client_cert: Option<PathBuf>,
     client_key: Option<PathBuf>,
+    #[schemars(extend("enum" = ["1.0", "0.3", "contract", 1.0, 0.3, null]))]
     dialect: Option<Value>,
     description: Option<String>,
     timeout: Option<Seconds>,

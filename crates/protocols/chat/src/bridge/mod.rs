@@ -10,6 +10,7 @@ mod settings;
 
 pub use passthrough::passthrough;
 use pillion_bus::bridge::Registry;
+pub use provider::FORM as PROVIDER_FORM;
 
 use crate::call::Dialect;
 use provider::Provider;
@@ -20,5 +21,9 @@ pub fn register(registry: &mut Registry) {
         .register("openai_chat", |spec| Provider::new(Dialect::OpenAi, spec))
         .register("anthropic_chat", |spec| Provider::new(Dialect::Anthropic, spec))
         .register("openclaw_chat_sse", openclaw::new)
-        .register("qwenpaw_chat_sse", qwenpaw::new);
+        .register("qwenpaw_chat_sse", qwenpaw::new)
+        .describe("openai_chat", PROVIDER_FORM)
+        .describe("anthropic_chat", PROVIDER_FORM)
+        .describe("openclaw_chat_sse", openclaw::FORM)
+        .describe("qwenpaw_chat_sse", qwenpaw::FORM);
 }

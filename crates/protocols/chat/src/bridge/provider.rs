@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, Method};
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_bus::{Call, Reply};
 use pillion_edge::client::Url;
 use pillion_edge::settings::{Seconds, bearer};
 use pillion_wire::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -25,7 +26,10 @@ pub struct Provider {
     endpoint: Arc<Endpoint>,
 }
 
-#[derive(Deserialize)]
+/// The settings of `openai_chat` and `anthropic_chat`.
+pub const FORM: Form = Form::of::<Config, Mappings>();
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Config {
     base_url: BaseUrl,

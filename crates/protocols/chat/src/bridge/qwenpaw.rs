@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
-use pillion_bus::bridge::{ConfigError, Spec};
+use pillion_bus::bridge::{ConfigError, Form, Spec};
 use pillion_edge::settings::Seconds;
 use pillion_wire::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -33,7 +34,9 @@ pub fn new(spec: &Spec) -> Result<ChatBridge<QwenPaw>, ConfigError> {
     })))
 }
 
-#[derive(Deserialize)]
+pub const FORM: Form = Form::of::<Config, pillion_edge::settings::Mappings>();
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Config {
     base_url: BaseUrl,

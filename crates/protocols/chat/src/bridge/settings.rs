@@ -8,10 +8,12 @@ use pillion_bus::bridge::ConfigError;
 use pillion_edge::client::{Url, parse_url};
 use pillion_edge::settings;
 pub use pillion_edge::settings::Mappings;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(inline, !try_from, with = "String")]
 pub struct BaseUrl(pub Url);
 
 impl TryFrom<String> for BaseUrl {

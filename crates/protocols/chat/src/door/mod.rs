@@ -13,7 +13,7 @@ use http::{HeaderValue, Method, StatusCode};
 pub use passthrough::{Guard, Passthrough, end_to_end};
 use pillion_bus::{BoxFuture, Bus, CallInfo, Kind};
 use pillion_edge::auth::Role;
-use pillion_edge::server::{Access, Request, Response, Routes};
+use pillion_edge::server::{About, Access, Operation, Request, Response, Routes};
 use pillion_edge::{Failure, context};
 use pillion_wire::{Code, Envelope, Error, event_type};
 
@@ -64,9 +64,11 @@ impl Door {
         let door = Arc::new(self);
         let (reader, writer) = (Access::Node(Role::Reader), Access::Node(Role::Writer));
         let paths = ["/v1/chat/completions", "/v1/responses", "/v1/messages"];
-        for (api, path) in Api::ALL.into_iter().zip(paths) {
+        for ((api, path), about) in Api::ALL.into_iter().zip(paths).zip(ASKING) {
             let mut group = routes.group(errors::shape(api.dialect()), Arc::clone(&door));
-            group.route(Method::POST, path, writer, move |door, request| door.answer(api, request));
+            group
+                .route(Method::POST, path, writer, move |door, request| door.answer(api, request))
+                .about(about);
         }
         routes
             .group(errors::shape(Dialect::OpenAi), door)
@@ -75,8 +77,11 @@ impl Door {
                 let failure = Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST");
                 Ok(([(ALLOW, "POST")], errors::shape(Dialect::OpenAi).respond(failure)))
             })
+            .about(Operation::unlisted)
             .route(Method::GET, "/v1/models", reader, models::list)
-            .route(Method::GET, "/v1/models/{*name}", reader, models::one);
+            .about(models::LIST)
+            .route(Method::GET, "/v1/models/{*name}", reader, models::one)
+            .about(models::ONE);
     }
 
     async fn answer(self: Arc<Self>, api: Api, mut request: Request) -> Result<Response, Failure> {
@@ -142,4 +147,18 @@ fn refuse_websocket(request: &Request) -> Result<(), Failure> {
         }
         _ => Ok(()),
     }
+}
+
+/// The routes of [`Api::ALL`].
+const ASKING: [About; 3] = [
+    |op| asking(op, OPENAI).is("createChatCompletion", "Ask a model, with OpenAI's chat API"),
+    |op| asking(op, OPENAI).is("createResponse", "Ask a model, with OpenAI's responses API"),
+    |op| asking(op, ANTHROPIC).is("createMessage", "Ask a model, with Anthropic's API"),
+];
+const OPENAI: &str = "https://platform.openai.com/docs/api-reference";
+const ANTHROPIC: &str = "https://docs.anthropic.com/en/api/messages";
+
+fn asking<'a>(op: &'a mut Operation, reference: &str) -> &'a mut Operation {
+    use serde_json::Value;
+    context::described(op).follows(reference).takes::<Value>().gives::<Value>().streams::<Value>()
 }

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use pillion_bus::{Bus, Kind};
 use pillion_edge::Failure;
-use pillion_edge::server::{Json, Request};
+use pillion_edge::server::{About, Json, Request};
 use pillion_wire::{Code, Error, Name};
 use serde_json::{Value, json};
 
-use super::Door;
+use super::{Door, OPENAI};
+
+pub const LIST: About =
+    |op| op.is("listModels", "List the models").follows(OPENAI).gives::<Value>();
 
 pub async fn list(door: Arc<Door>, _: Request) -> Result<Json<Value>, Failure> {
     let names = names(&door.bus);
@@ -20,6 +23,8 @@ pub async fn list(door: Arc<Door>, _: Request) -> Result<Json<Value>, Failure> {
         "last_id": names.last(),
     })))
 }
+
+pub const ONE: About = |op| op.is("getModel", "Describe a model").follows(OPENAI).gives::<Value>();
 
 pub async fn one(door: Arc<Door>, request: Request) -> Result<Json<Value>, Failure> {
     let asked = request.param()?;

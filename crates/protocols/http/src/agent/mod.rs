@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use pillion_bus::Call;
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_edge::agent;
 use pillion_edge::client::{network_error, success};
 use pillion_edge::secrets::scrubbed;
 use pillion_edge::settings::Seconds;
 use pillion_wire::Error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -38,6 +39,9 @@ impl HttpAgent {
     /// The bridge's `type` in a config.
     pub const TYPE: &str = "http_agent";
 
+    /// The settings that it takes.
+    pub const FORM: Form = Form::of::<Config, request::Mappings>();
+
     /// Checks the settings. It starts nothing.
     pub fn new(spec: &Spec) -> Result<Self, ConfigError> {
         let config: Config = spec.config()?;
@@ -60,7 +64,7 @@ impl Bridge for HttpAgent {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Config {
     url: String,

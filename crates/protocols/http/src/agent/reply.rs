@@ -10,6 +10,7 @@ use pillion_edge::agent::{ANSWER_LIMIT, Answer};
 use pillion_edge::client::{Response, network_error, read_body};
 use pillion_edge::sse;
 use pillion_wire::{Error, Payload};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -135,8 +136,9 @@ fn failure(error: &Value) -> Error {
 }
 
 /// A way into JSON, such as `choices[0].text` or `messages.-1.content`.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(from = "String")]
+#[schemars(inline)]
 pub struct Place(Vec<String>);
 
 impl From<String> for Place {

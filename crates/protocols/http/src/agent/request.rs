@@ -12,6 +12,7 @@ use pillion_edge::context::RUN_ID;
 use pillion_edge::settings::{headers, wrong};
 use pillion_wire::Error;
 use reqwest::RequestBuilder;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -40,7 +41,7 @@ enum Body {
 }
 
 /// The field names of the default body.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Mappings {
     text_field: Option<String>,

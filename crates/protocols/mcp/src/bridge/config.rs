@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use pillion_bus::bridge::{ConfigError, Spec};
+use pillion_bus::bridge::{ConfigError, Form, Spec};
 use pillion_edge::client::parse_url;
 use pillion_edge::settings::{Seconds, headers, wrong};
 use pillion_wire::Name;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -46,7 +47,9 @@ impl Settings {
     }
 }
 
-#[derive(Default, Deserialize)]
+pub const FORM: Form = Form::of::<Config, Mappings>();
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     transport: Transport,
@@ -61,7 +64,7 @@ struct Config {
     token: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Transport {
     #[default]
@@ -70,16 +73,19 @@ enum Transport {
 }
 
 /// Every bridge type accepts the last three, and they mean nothing to this one.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Mappings {
     target_prefix: Option<Name>,
     text_field: Option<String>,
     #[serde(rename = "session_field")]
+    #[schemars(with = "serde_json::Value")]
     _session_field: IgnoredAny,
     #[serde(rename = "metadata_prefix")]
+    #[schemars(with = "serde_json::Value")]
     _metadata_prefix: IgnoredAny,
     #[serde(rename = "tool")]
+    #[schemars(with = "serde_json::Value")]
     _tool: IgnoredAny,
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_bus::Registration;
-use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
+use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_edge::secrets::scrubbed;
 use pillion_wire::{Code, Error};
 use serde_json::Value;
@@ -44,6 +44,9 @@ pub struct McpTool {
 impl McpTool {
     /// The bridge's `type` in a config.
     pub const TYPE: &str = "mcp_tool";
+
+    /// The settings that it takes.
+    pub const FORM: Form = config::FORM;
 
     /// Checks the settings. It starts nothing.
     pub fn new(spec: &Spec) -> Result<Self, ConfigError> {

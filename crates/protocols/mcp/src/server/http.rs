@@ -5,7 +5,7 @@ use http::header::{ACCEPT, ORIGIN};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use pillion_edge::auth::Role;
 use pillion_edge::client::parse_url;
-use pillion_edge::server::{Access, IntoResponse, Request, Response, Routes};
+use pillion_edge::server::{About, Access, IntoResponse, Request, Response, Routes};
 use pillion_edge::{Failure, context};
 use pillion_wire::{Envelope, Payload, Uuid, event_type};
 use serde_json::json;
@@ -31,12 +31,14 @@ impl Server {
     pub fn mount(self, routes: &mut Routes) {
         let mut group = routes.group(rpc::DIALECT, self);
         for path in ["/mcp", "/mcp/"] {
-            for method in Self::METHODS {
-                group.route(method, path, Access::Work, async |server: Self, request| {
-                    let envelope = Envelope::new(event_type::REQUEST, Payload::default());
-                    let context = context::read(&request, envelope)?;
-                    server.respond(request, context).await
-                });
+            for (method, about) in Self::METHODS.into_iter().zip(ROUTES) {
+                group
+                    .route(method, path, Access::Work, async |server: Self, request| {
+                        let envelope = Envelope::new(event_type::REQUEST, Payload::default());
+                        let context = context::read(&request, envelope)?;
+                        server.respond(request, context).await
+                    })
+                    .about(if path == "/mcp" { about } else { |op| op.unlisted() });
             }
         }
     }
@@ -189,3 +191,22 @@ fn takes_streams(headers: &HeaderMap) -> bool {
     let mut accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     accepted.any(|kinds| kinds.contains("text/event-stream"))
 }
+
+/// The routes of [`Server::METHODS`].
+const ROUTES: [About; 3] = [
+    |op| {
+        use serde_json::Value;
+        op.is("callMcp", "Send a message of MCP or of the control contract").follows(SPECIFICATION);
+        context::described(op)
+            .takes::<Value>()
+            .gives::<Value>()
+            .streams::<Value>()
+            .answers_empty(202)
+    },
+    |op| {
+        op.is("followMcp", "Follow an MCP session's notifications").follows(SPECIFICATION);
+        op.streams::<serde_json::Value>()
+    },
+    |op| op.is("endMcp", "End an MCP session").follows(SPECIFICATION).answers_empty(204),
+];
+const SPECIFICATION: &str = "https://modelcontextprotocol.io/specification";

@@ -15,7 +15,7 @@ use flate2::read::MultiGzDecoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderValue, Method, StatusCode};
 use pillion_edge::auth::{Projects, Role};
-use pillion_edge::server::{Access, IntoResponse, Request, Response, Routes};
+use pillion_edge::server::{About, Access, IntoResponse, Request, Response, Routes};
 use pillion_edge::{Dialect, Failure, context, secrets};
 use pillion_journal::Journal;
 use pillion_wire::RunId;
@@ -49,12 +49,10 @@ impl Receiver {
         let dialect =
             Dialect { error_body: |error| json!({"message": error.message}), ..Dialect::BUS };
         let access = Access::AnyProject(Role::Writer);
-        routes.group(dialect, Arc::new(self)).route(
-            Method::POST,
-            "/v1/traces",
-            access,
-            Self::answer,
-        );
+        routes
+            .group(dialect, Arc::new(self))
+            .route(Method::POST, "/v1/traces", access, Self::answer)
+            .about(TRACES);
     }
 
     /// A reply is written in the encoding of its request, a refusal too.
@@ -146,3 +144,13 @@ fn inflate(body: &[u8]) -> Result<Vec<u8>, Failure> {
 fn unsupported(message: &str) -> Failure {
     Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message)
 }
+
+const TRACES: About = |op| {
+    let protobuf = "application/x-protobuf";
+    op.is("exportTraces", "Record OpenTelemetry spans")
+        .follows("https://opentelemetry.io/docs/specs/otlp/");
+    op.takes::<serde_json::Value>()
+        .takes_raw(protobuf)
+        .gives::<serde_json::Value>()
+        .gives_raw(protobuf)
+};

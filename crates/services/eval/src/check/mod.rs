@@ -16,6 +16,7 @@ use jsonschema::Validator;
 pub use parse::NAMES;
 pub(crate) use parse::Text;
 use pillion_journal::redact;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use text::Test;
@@ -33,7 +34,9 @@ pub struct Check {
 }
 
 /// How a check, a trial or a case came out. They sort from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// The evidence shows that it holds.
@@ -45,7 +48,7 @@ pub enum Outcome {
 }
 
 /// What became of a check.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     /// The check, as a suite writes it.
     pub check: String,

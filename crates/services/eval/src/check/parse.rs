@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use pillion_edge::settings::Seconds;
 use regex::Regex;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -34,8 +35,9 @@ pub const NAMES: &[&str] = &[
 const UNQUOTED: &str = "expected text; put it in quotation marks";
 
 /// Text that is not blank. A whole number stands for its digits.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(inline, description = "", extend("type" = ["string", "integer"]))]
 pub(crate) struct Text(pub String);
 
 impl TryFrom<Value> for Text {
@@ -71,6 +73,35 @@ impl TryFrom<Value> for Check {
     }
 }
 
+impl JsonSchema for Check {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Check".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let text = generator.subschema_for::<Text>();
+        let call = json_schema!({"anyOf": [text, generator.subschema_for::<Call>()]});
+        let mut value = |name| match name {
+            "answer_schema" => json_schema!({"type": ["object", "boolean"]}),
+            "tool_called" | "tool_not_called" => call.clone(),
+            "tool_order" => json_schema!({"type": "array", "minItems": 1, "items": call}),
+            "max_tool_calls" | "max_model_calls" | "max_tokens" => {
+                json_schema!({"type": ["integer", "string"], "minimum": 0, "pattern": "^[0-9]+$"})
+            }
+            "max_seconds" => generator.subschema_for::<Seconds>(),
+            _ => text.clone(),
+        };
+        let kinds: Value = NAMES.iter().map(|&name| (name, value(name))).collect();
+        json_schema!({
+            "type": "object",
+            "properties": kinds,
+            "additionalProperties": false,
+            "minProperties": 1,
+            "maxProperties": 1,
+        })
+    }
+}
+
 fn rule(name: &str, value: &Value) -> Result<Rule, String> {
     let text = || read(value).map(|Text(text)| text);
     let pattern = || Regex::new(&text()?).map_err(|why| why.to_string());
@@ -102,8 +133,9 @@ fn rule(name: &str, value: &Value) -> Result<Rule, String> {
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "ToolCall")]
 struct Call {
     name: Text,
     arguments: Option<Map<String, Value>>,

@@ -8,14 +8,16 @@ use std::sync::Arc;
 use pillion_bus::{Kind, Target};
 use pillion_chat::call::Api;
 use pillion_wire::alias;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::earlier::Request;
 
 /// What a run's models and tools were asked, and what they said. Clones share it.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Written")]
+#[schemars(!try_from, with = "Written")]
 pub struct Recording(Arc<Contents>);
 
 /// A recording, with each request made whole.
@@ -28,8 +30,9 @@ pub struct Contents {
 }
 
 /// A recording as a case file holds it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(inline)]
 pub(super) struct Written {
     /// The tools that the run used where we cannot stand in for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -43,7 +46,7 @@ pub(super) struct Written {
 }
 
 /// One call. It has one of `model`, `tool` and `agent`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Recorded {
     /// What later requests and reports know it by.
@@ -68,7 +71,7 @@ pub(super) struct Recorded {
 }
 
 /// An MCP server's answer to anything but a tool call, such as its list of tools.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct McpReply {
     pub server: String,

@@ -5,13 +5,15 @@ use std::path::Path;
 
 use pillion_edge::SetupError;
 use pillion_edge::document::{Source, read_text};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CaseResult, Report, SCHEMA};
 use crate::check::Outcome;
 
 /// The cases that came out differently, matched by id.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Baseline")]
 pub struct Comparison {
     /// Those that have a worse outcome, pass less often, or fail a check that they did not.
     pub regressed: Vec<Change>,
@@ -24,7 +26,7 @@ pub struct Comparison {
 }
 
 /// One case, then and now.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     /// The case's id.
     pub id: String,

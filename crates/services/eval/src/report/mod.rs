@@ -9,6 +9,7 @@ use std::time::Duration;
 
 pub use baseline::{Change, Comparison};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use stats::{Estimate, PassK};
 
@@ -20,7 +21,7 @@ use crate::suite::Suite;
 pub const SCHEMA: &str = "pillion.eval/1";
 
 /// The results of one suite.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     /// Always [`SCHEMA`].
     pub schema: String,
@@ -29,6 +30,7 @@ pub struct Report {
     /// The suite's name.
     pub suite: String,
     /// When it began.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub started_at: Timestamp,
     /// How long it took.
     pub duration_ms: f64,
@@ -50,7 +52,7 @@ pub struct Report {
 }
 
 /// Counts of cases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     /// Every trial passed.
     pub passed: usize,
@@ -63,7 +65,7 @@ pub struct Summary {
 }
 
 /// The trials of one case.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CaseResult {
     /// The case's id.
     pub id: String,
@@ -76,7 +78,7 @@ pub struct CaseResult {
 }
 
 /// One try at one case.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TrialResult {
     /// Which try it was, from 1.
     pub number: u32,

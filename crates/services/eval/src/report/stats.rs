@@ -1,9 +1,10 @@
 //! How far a pass rate can be trusted.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A share from 0 to 1, and its 95% interval.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Estimate {
     /// What was seen.
     pub estimate: f64,
@@ -14,7 +15,7 @@ pub struct Estimate {
 }
 
 /// The chance that `k` trials of a case all pass.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PassK {
     /// How many trials.
     pub k: u32,

@@ -6,6 +6,7 @@ use std::path::Path;
 use pillion_edge::SetupError;
 use pillion_edge::document::{Source, read_text};
 use pillion_edge::settings::Seconds;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -15,14 +16,16 @@ use crate::invocation::{MAX_INPUT, fingerprint, is_case_id};
 use crate::replay::Recording;
 
 /// A task, and what must hold when the agent has done it.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a case with `prompt` and `checks`")]
 pub struct Case {
     /// Its name in reports. By default it is made from the prompt.
     #[serde(default, deserialize_with = "text")]
+    #[schemars(with = "Text")]
     pub id: String,
     /// The task: all that the agent is told.
     #[serde(deserialize_with = "text")]
+    #[schemars(with = "Text")]
     pub prompt: String,
     /// A note for whoever reads the suite.
     pub description: Option<String>,
@@ -38,7 +41,7 @@ pub struct Case {
 }
 
 /// The part of a case that is for the state controller. Pillion does not look inside.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scene {
     /// What to put into the environment after it has been reset.
@@ -181,4 +184,10 @@ fn id_for(text: &str) -> String {
 
 fn text<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     Text::deserialize(from).map(|Text(text)| text)
+}
+
+/// A suite's `cases`, as [`Reader::list`] takes them.
+pub(super) fn schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let entry = [generator.subschema_for::<String>(), generator.subschema_for::<Case>()];
+    schemars::json_schema!({"type": ["array", "string"], "minItems": 1, "items": {"anyOf": entry}})
 }

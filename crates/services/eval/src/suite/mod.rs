@@ -13,6 +13,7 @@ pub use parties::{AgentSpec, ControllerSpec, Endpoint, JudgeSpec, Program};
 use pillion_edge::SetupError;
 use pillion_edge::document::{Source, read_text};
 use pillion_edge::settings::Seconds;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,17 +50,22 @@ pub struct Suite {
     pub source: Source,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a mapping with `agent` and `cases`")]
 struct File {
     name: Option<String>,
+    #[schemars(default, schema_with = "parties::agent_schema")]
     agent: Option<Value>,
+    #[schemars(default, schema_with = "parties::judge_schema")]
     judge: Option<Value>,
+    #[schemars(default, schema_with = "parties::controller_schema")]
     state: Option<Value>,
+    #[schemars(range(max = MAX_TRIALS))]
     trials: Option<NonZero<u32>>,
     concurrency: Option<NonZero<u16>>,
     timeout: Option<Seconds>,
     checks: Option<Vec<Check>>,
+    #[schemars(schema_with = "cases::schema")]
     cases: Value,
 }
 
@@ -67,6 +73,11 @@ impl Suite {
     /// Reads a YAML or JSON file, and the files of cases that it names.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, SetupError> {
         Self::parse(path.as_ref(), &read_text(path.as_ref())?)
+    }
+
+    /// The JSON Schema of a suite's file.
+    pub fn schema() -> Value {
+        pillion_edge::document::schema::<File>("A Pillion suite", |_| {})
     }
 
     /// Reads `text` as if it stood at `path`.

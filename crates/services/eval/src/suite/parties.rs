@@ -9,6 +9,7 @@ use pillion_edge::client::{Url, parse_url};
 use pillion_edge::document::Source;
 use pillion_edge::settings::headers;
 use pillion_wire::Name;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -103,7 +104,7 @@ impl JudgeSpec {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Service {
     url: String,
@@ -112,15 +113,16 @@ struct Service {
     headers: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OnBus {
     target: Name,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Command {
+    #[schemars(extend("type" = ["string", "array"]))]
     command: Value,
     #[serde(default)]
     args: Vec<String>,
@@ -128,6 +130,21 @@ struct Command {
     env: BTreeMap<String, String>,
     #[serde(default)]
     cwd: PathBuf,
+}
+
+pub(super) fn agent_schema(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"anyOf": [controller_schema(generator), generator.subschema_for::<OnBus>()]})
+}
+
+pub(super) fn controller_schema(generator: &mut SchemaGenerator) -> Schema {
+    let (service, command) =
+        (generator.subschema_for::<Service>(), generator.subschema_for::<Command>());
+    json_schema!({"anyOf": [{"type": ["string", "null"]}, service, command]})
+}
+
+pub(super) fn judge_schema(generator: &mut SchemaGenerator) -> Schema {
+    let provider = (pillion_chat::bridge::PROVIDER_FORM.config)(generator);
+    json_schema!({"anyOf": [{"type": ["string", "null"]}, generator.subschema_for::<OnBus>(), provider]})
 }
 
 fn read(source: &Source, key: &str, mut value: Value) -> Result<AgentSpec, SetupError> {

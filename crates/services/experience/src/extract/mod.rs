@@ -21,6 +21,7 @@ use std::sync::Arc;
 use pillion_bus::Bus;
 use pillion_chat::client::Model;
 use pillion_wire::Name;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::Notify;
 
@@ -38,7 +39,7 @@ const VERSION: &str = "knowledge-extractor.v4";
 const LONGEST: usize = 600;
 
 /// The `extraction` section of the configuration.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExtractionSettings {
     /// The model target that reads each run after the rules have. Without one, no model is called.

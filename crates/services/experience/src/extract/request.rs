@@ -4,11 +4,12 @@ use axum::Json;
 use axum::response::IntoResponse;
 use http::{Method, StatusCode};
 use pillion_edge::auth::Role;
-use pillion_edge::server::{Access, Request, Routes};
+use pillion_edge::server::{About, Access, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 use pillion_journal::{Line, Scope, View, ViewAccess};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pass::{FAILED, endings, has_ended};
 use super::{Extractor, VERSION, text};
@@ -61,33 +62,49 @@ impl Extractor {
     /// Adds the routes for extraction and for the supervisor queue.
     pub fn mount(&self, routes: &mut Routes) {
         let (path, writer) = ("/v1/agent/runs/{run}/extract", Access::AnyProject(Role::Writer));
-        routes.group(Dialect::OBSERVATIONS, self.clone()).route(
-            Method::POST,
-            path,
-            writer,
-            extract,
-        );
+        routes
+            .group(Dialect::OBSERVATIONS, self.clone())
+            .route(Method::POST, path, writer, extract)
+            .about(EXTRACT);
         crate::queue::mount(&self.experience, routes);
     }
 }
+
+#[derive(Deserialize, JsonSchema)]
+struct Within {
+    project: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Requester {
+    /// Who asks. A source that asks again for the same run gets 409.
+    source_id: String,
+}
+
+const EXTRACT: About = |op| {
+    op.is("extract", "Draw lessons from a run")
+        .query::<Within>()
+        .needs(&["project"])
+        .may_take::<Requester>()
+        .answers_under::<bool>(202, "accepted")
+        .answers_under::<String>(202, "run_id")
+        .answers_under::<String>(202, "project")
+        .answers_under::<String>(202, "detail")
+};
 
 async fn extract(
     extractor: Extractor,
     mut request: Request,
 ) -> std::result::Result<impl IntoResponse, Failure> {
-    #[derive(Deserialize)]
-    struct Within {
-        project: Option<String>,
-    }
     let (run, Within { project }) = (request.param()?.to_string(), request.query()?);
     let project = project
         .as_deref()
         .and_then(given)
         .ok_or_else(|| Failure::bad_request("project is required"))?;
     request.caller.require_project(project)?;
-    let body: Value = request.json(1 << 20).await.unwrap_or_default();
-    let source = body["source_id"].as_str().unwrap_or_default();
-    let (status, reply) = match extractor.request(project, &run, source).await? {
+    let Requester { source_id } = request.json(1 << 20).await.unwrap_or_default();
+    let (status, reply) = match extractor.request(project, &run, &source_id).await? {
         Requested::Unknown => {
             return Err(Failure::not_found(format!("there is no run {run:?} in {project:?}")));
         }

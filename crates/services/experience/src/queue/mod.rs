@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use pillion_journal::{Scope, View};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -24,7 +25,7 @@ const VERDICT: &str = "supervisor.verdict";
 const DECISION: &str = "supervisor.decided";
 
 /// One matter for a person.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Case {
     /// Unique across projects.
     pub id: String,
@@ -49,8 +50,10 @@ pub struct Case {
     /// How often it has been raised.
     pub occurrences: u64,
     /// When it was first raised.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub first_seen: Timestamp,
     /// When it was last raised.
+    #[schemars(with = "pillion_wire::Rfc3339")]
     pub last_seen: Timestamp,
     /// The event that last raised it.
     pub last_event_id: String,
@@ -59,6 +62,7 @@ pub struct Case {
     pub decided_by: Option<String>,
     /// When they did.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
     pub decided_at: Option<Timestamp>,
     /// What they decided.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,7 +70,7 @@ pub struct Case {
 }
 
 /// Where a case stands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CaseStatus {
     /// It waits for a person.
@@ -79,7 +83,7 @@ pub enum CaseStatus {
 }
 
 /// Which cases to list. A blank field counts as absent.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CaseQuery {
     /// By family.
@@ -97,7 +101,7 @@ pub struct CaseQuery {
 }
 
 /// One page of cases: open ones first, and then the newest.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CasePage {
     /// The cases.
     pub cases: Vec<Case>,
@@ -110,18 +114,19 @@ pub struct CasePage {
 }
 
 /// Counts of cases.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CaseFacets {
     /// By family.
     pub families: BTreeMap<String, usize>,
     /// By project.
     pub projects: BTreeMap<String, usize>,
     /// When each family was last raised.
+    #[schemars(with = "BTreeMap<String, pillion_wire::Rfc3339>")]
     pub family_last_seen: BTreeMap<String, Timestamp>,
 }
 
 /// A person's word on a case. It changes no lesson.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Decision {
     /// The case.

@@ -4,10 +4,10 @@ use axum::Json;
 use axum::response::IntoResponse;
 use http::Method;
 use pillion_edge::auth::Role;
-use pillion_edge::server::{Access, Request, Routes};
+use pillion_edge::server::{About, Access, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 
-use super::{CaseQuery, Decision};
+use super::{Case, CasePage, CaseQuery, Decision};
 use crate::Experience;
 use crate::hints::given;
 
@@ -16,14 +16,22 @@ pub fn mount(experience: &Experience, routes: &mut Routes) {
     routes
         .group(Dialect::OBSERVATIONS, experience.clone())
         .route(Method::GET, "/v1/workspace/supervisor/queue", operator, list)
-        .route(Method::POST, "/v1/workspace/supervisor/queue/decide", operator, decide);
+        .about(LIST)
+        .route(Method::POST, "/v1/workspace/supervisor/queue/decide", operator, decide)
+        .about(DECIDE);
 }
+
+const LIST: About =
+    |op| op.is("listQueue", "List the supervisor's queue").query::<CaseQuery>().gives::<CasePage>();
 
 async fn list(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let query: CaseQuery = request.query()?;
     given(&query.project).map(|project| request.caller.require_project(project)).transpose()?;
     Ok(Json(all.cases(&query, &request.caller.scope()).await?))
 }
+
+const DECIDE: About =
+    |op| op.is("decide", "Decide a case of the queue").takes::<Decision>().gives::<Case>();
 
 async fn decide(all: Experience, mut request: Request) -> Result<impl IntoResponse, Failure> {
     let said: Decision = request.json(1 << 20).await?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_nats::{Message, Subject};
 use bytes::Bytes;
 use pillion_wire::{Code, Envelope, Error, Name, Pattern, Text};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -52,7 +53,7 @@ pub struct Delivery {
 }
 
 /// How far a group has come.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct GroupStatus {
     /// The group's name.

@@ -14,6 +14,7 @@ use async_nats::HeaderMap;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use pillion_wire::{Envelope, Error, Tenant, Text, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::group::{Delivery, Group, GroupStatus};
@@ -33,7 +34,7 @@ pub const ATTEMPT: &str = "acp.attempt";
 const MAX_ID: usize = 256;
 
 /// The broker's word that it has an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Stored {
     /// The event's place in its stream.
     pub sequence: u64,
@@ -42,8 +43,10 @@ pub struct Stored {
 }
 
 /// Where reading begins. As text it is `first`, `new`, a sequence number or an RFC 3339 time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(inline, !try_from, with = "String")]
+#[schemars(description = "`first`, `new`, a sequence number or a time.")]
 pub enum Start {
     /// At the oldest event that is kept.
     First,

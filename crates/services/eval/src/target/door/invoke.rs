@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use pillion_bus::{Intake, Link};
-use pillion_edge::server::{Request, Response};
+use pillion_edge::server::{About, Request, Response};
 use pillion_edge::{Failure, agent, context};
 use pillion_journal::{Context, Event, EventQuery, IngestStatus, Scope, Source};
 use pillion_wire::{Code, Envelope, Error, Name, RunId, event_type};
@@ -23,6 +23,16 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The source of the events that spend run ids.
 const SOURCE: &str = "pillion-target";
+
+pub const INVOKE: About = |op| {
+    op.is("invokeTarget", "Give the node's agent one task of an evaluation")
+        .header(invocation::RUN_HEADER, "The body's `run_id`.")
+        .header(invocation::CASE_HEADER, "The body's `case_id`.")
+        .needs(&[invocation::RUN_HEADER, invocation::CASE_HEADER])
+        .header("x-timeout", "Seconds for the run.")
+        .takes::<Invocation>()
+        .gives::<Completed>()
+};
 
 pub async fn invoke(door: Arc<Shared>, mut request: Request) -> Result<Response, Failure> {
     let agent = door.agent.as_ref().ok_or_else(|| not_found("this node has no `agent`"))?;

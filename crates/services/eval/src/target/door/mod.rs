@@ -15,10 +15,11 @@ use pillion_bus::Bus;
 use pillion_edge::Failure;
 use pillion_edge::auth::Role::{Reader, Writer};
 use pillion_edge::server::Access::{AnyProject, Node};
-use pillion_edge::server::{Request, Response, Routes};
+use pillion_edge::server::{About, Request, Response, Routes};
 use pillion_edge::settings::Seconds;
 use pillion_journal::{Journal, RunStatus, Scope};
 use pillion_wire::Name;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -30,9 +31,10 @@ use crate::invocation::{self, is_run_id};
 const EVIDENCE: &str = "/v1/evidence/{run}";
 
 /// How a node's agent is served as a Target: `target` in the config.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
+#[schemars(rename = "TargetSettings")]
 pub struct Settings {
     /// The `target_id`. By default, `target-` and the agent's name.
     pub id: Option<String>,
@@ -42,6 +44,7 @@ pub struct Settings {
     pub timeout: Option<Seconds>,
     /// `L1` serves no evidence. `L2` has health say so before any run has shown it.
     #[serde(deserialize_with = "served_tier")]
+    #[schemars(with = "Option<String>", extend("enum" = ["L1", "L2", null]))]
     pub evidence: Option<Tier>,
 }
 
@@ -90,15 +93,17 @@ impl Door {
             routes.unknown(reply::UNKNOWN_ROUTES);
         }
         let mut group = routes.group(DIALECT, Arc::clone(&self.0));
-        group.route(Method::POST, invocation::PATH, Node(Writer), invoke::invoke);
-        group.route(Method::GET, EVIDENCE, Node(Reader), evidence);
+        group
+            .route(Method::POST, invocation::PATH, Node(Writer), invoke::invoke)
+            .about(invoke::INVOKE);
+        group.route(Method::GET, EVIDENCE, Node(Reader), evidence).about(READ);
         for (path, format) in [
             ("/v1/evidence/{run}/events", Format::Events),
             ("/v1/evidence/{run}/langgraph", Format::LangGraph),
             ("/v1/evidence/{run}/codex", Format::Codex),
         ] {
             let take = move |door, request| reports::take(door, format, request);
-            group.route(Method::POST, path, Node(Writer), take);
+            group.route(Method::POST, path, Node(Writer), take).about(reports::about(format));
         }
         // The protocol has no 405.
         let methods = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
@@ -108,7 +113,9 @@ impl Door {
             for method in methods.iter().chain([&Method::OPTIONS]).filter(|m| **m != served) {
                 let message = format!("this route takes {served}");
                 let refuse = move |_, _| std::future::ready(Err::<(), _>(not_found(&message)));
-                group.route(method.clone(), path, AnyProject(Reader), refuse);
+                group
+                    .route(method.clone(), path, AnyProject(Reader), refuse)
+                    .about(|op| op.unlisted());
             }
         }
     }
@@ -141,13 +148,20 @@ impl Shared {
     }
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Extent {
+    #[serde(default)]
+    whole: bool,
+}
+
+const READ: About = |op| {
+    op.is("getEvidence", "Read a run's evidence")
+        .query::<Extent>()
+        .gives::<crate::evidence::Evidence>()
+};
+
 async fn evidence(door: Arc<Shared>, request: Request) -> Result<Response, Failure> {
-    #[derive(Deserialize)]
-    struct Query {
-        #[serde(default)]
-        whole: bool,
-    }
-    let Query { whole } = request.query()?;
+    let Extent { whole } = request.query()?;
     let unknown = || not_found("there is no evidence under this run id");
     let id = request.param().ok().filter(|id| is_run_id(id)).ok_or_else(unknown)?;
     if door.settings.evidence == Some(Tier::L1) {

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 use parking_lot::Mutex;
 use pillion_edge::Failure;
-use pillion_edge::server::{Request, Response};
+use pillion_edge::server::{About, Operation, Request, Response};
 use pillion_wire::RunId;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::request::{self, bad};
 use super::{Shared, reply};
+use crate::target::report::Reported;
 use crate::target::{Collector, Format, ReportError};
 
 const BODY_LIMIT: usize = 16 << 20;
@@ -26,15 +28,27 @@ const KEPT_FOR: Duration = Duration::from_secs(600);
 pub type Collectors = Mutex<HashMap<(RunId, String), (Instant, Kept)>>;
 type Kept = Arc<tokio::sync::Mutex<Collector>>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `items`")]
-struct Delivery {
-    items: Vec<Value>,
+#[schemars(inline)]
+struct Delivery<Item> {
+    items: Vec<Item>,
     #[serde(default)]
     offset: usize,
     #[serde(default)]
     more: bool,
     source: Option<String>,
+}
+
+pub fn about(format: Format) -> About {
+    fn of<Item: JsonSchema>(op: &mut Operation) -> &mut Operation {
+        op.takes::<Delivery<Item>>().gives_under::<usize>("next_offset")
+    }
+    match format {
+        Format::Events => |op| of::<Reported>(op).is("reportEvidence", "Report what an agent did"),
+        Format::LangGraph => |op| of::<Value>(op).is("reportLangGraph", "Report a graph's updates"),
+        Format::Codex => |op| of::<Value>(op).is("reportCodex", "Report Codex's notifications"),
+    }
 }
 
 pub async fn take(
@@ -43,7 +57,7 @@ pub async fn take(
     mut request: Request,
 ) -> Result<Response, Failure> {
     let run = RunId::new(&*request.param()?).map_err(|why| bad("invalid_run_id", why.message))?;
-    let Delivery { items, offset, more, source } =
+    let Delivery::<Value> { items, offset, more, source } =
         serde_json::from_value(request::json(&mut request, BODY_LIMIT).await?)
             .map_err(|why| bad("invalid_request_schema", why.to_string()))?;
     let source = source.unwrap_or_else(|| format.source().into());

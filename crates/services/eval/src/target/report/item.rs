@@ -1,6 +1,7 @@
 //! One thing that an agent reports, before the collector has compared it with earlier ones.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -54,15 +55,30 @@ impl Item {
     }
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "an event with `type` and `data`")]
+struct Given {
+    r#type: String,
+    data: Map<String, Value>,
+    #[schemars(with = "Option<pillion_wire::Rfc3339>")]
+    occurred_at: Option<Timestamp>,
+}
+
+/// The schema of what [`read`] takes.
+pub struct Reported;
+
+impl JsonSchema for Reported {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "ReportedEvent".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        Body::each_within::<Given>(generator)
+    }
+}
+
 /// Reads an event of the evidence protocol. Its lengths are free: they are bounded when it is read.
 pub(super) fn read(event: &Value) -> Result<Vec<Item>, String> {
-    #[derive(Deserialize)]
-    #[serde(expecting = "an event with `type` and `data`")]
-    struct Given {
-        r#type: String,
-        data: Map<String, Value>,
-        occurred_at: Option<Timestamp>,
-    }
     let Given { r#type, mut data, occurred_at: at } =
         Given::deserialize(event).map_err(|why| why.to_string())?;
     let attributes = match data.shift_remove("attributes") {

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use self::item::Item;
+pub(super) use self::item::Reported;
 use self::memory::Memory;
 use self::stored::{INTEGRATION, RECEIPT, Receipt};
 pub(super) use self::stored::{attributes, command, note, reports};
