@@ -2,6 +2,7 @@
 
 mod fuzz;
 mod layers;
+mod npm;
 mod peers;
 mod shell;
 
@@ -70,6 +71,12 @@ enum Task {
         #[arg(long)]
         fix: bool,
     },
+    /// Pack the npm package, and print the tarball's path
+    PackNpm {
+        /// The command to put in it [default: a release build]
+        #[arg(long, value_name = "PATH")]
+        binary: Option<PathBuf>,
+    },
     /// Install a peer, NAME for xtask/peers/NAME.yaml, and print its folder
     Install { name: String },
 }
@@ -83,6 +90,7 @@ fn main() -> ExitCode {
         Task::Faults { short, faults: names } => faults(short, &names),
         Task::LintPython { fix } => lint_python(fix),
         Task::LintJs { fix } => lint_js(fix),
+        Task::PackNpm { binary } => pack_npm(binary),
         Task::Install { name } => peers::install(&name).map(|at| println!("{}", at.display())),
     };
     done.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
@@ -105,6 +113,14 @@ fn interop(shared: Option<PathBuf>, suites: &[String], pytest: &[String]) -> Res
     }
     build_debug()?;
     Err(python.args(pytest).exec()).context("starting pytest")
+}
+
+fn pack_npm(binary: Option<PathBuf>) -> Result<()> {
+    if binary.is_none() {
+        run(cargo().args(["build", "--release", "--package=pillion"]))?;
+    }
+    let binary = path::absolute(binary.unwrap_or(target_dir()?.join("release/pillion")))?;
+    npm::pack(&binary).map(|tarball| println!("{}", tarball.display()))
 }
 
 fn bench(seconds: u32, rounds: u32, rows: &[String]) -> Result<()> {
@@ -145,7 +161,10 @@ fn lint_python(fix: bool) -> Result<()> {
 }
 
 /// The folders of JavaScript. Each has a `tsconfig.json`.
-const JAVASCRIPT: &[&str] = &["crates/services/console/web"];
+const JAVASCRIPT: &[&str] = &["crates/services/console/web", npm::PACKAGE];
+
+/// The JavaScript that imports the package by its name. Its suite checks the types.
+const EXAMPLES: &str = "examples/typescript";
 
 fn lint_js(fix: bool) -> Result<()> {
     let modules = peers::install("js-linters")?.join("node_modules");
@@ -155,9 +174,17 @@ fn lint_js(fix: bool) -> Result<()> {
         tool
     };
     let mode = if fix { "--write" } else { "--check" };
-    run(tool("prettier").args([mode, "--log-level=warn"]).args(JAVASCRIPT))?;
-    run(tool("eslint").arg("--max-warnings=0").args(fix.then_some("--fix")).args(JAVASCRIPT))?;
-    JAVASCRIPT.iter().try_for_each(|folder| run(tool("tsc").args(["--project", folder])))
+    run(tool("prettier").args([mode, "--log-level=warn", EXAMPLES]).args(JAVASCRIPT))?;
+    run(tool("eslint")
+        .args(["--max-warnings=0", EXAMPLES])
+        .args(fix.then_some("--fix"))
+        .args(JAVASCRIPT))?;
+    build_debug()?;
+    npm::generate_types(&target_dir()?.join("debug/pillion"))?;
+    let types = modules.join("@types");
+    JAVASCRIPT.iter().try_for_each(|folder| {
+        run(tool("tsc").args(["--project", folder, "--typeRoots"]).arg(&types))
+    })
 }
 
 /// The harness's Python, told where the binaries of `profile` are and how to install peers.
