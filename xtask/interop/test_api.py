@@ -185,6 +185,7 @@ def knowledge(node, send):
     views = {"": {}, "/topics": {}, "/search": {"q": "refund"}, "/diff": times}
     for view, query in (views | {"/resolve": one, "/chain": one}).items():
         send("GET", KNOWLEDGE + view, project="default", **query)
+    propose(node, {"d": "The same id, with another text."})
     queue = "/v1/workspace/supervisor/queue"
     cases = wait_for(lambda: send("GET", queue)["cases"], "a case in the queue")
     send("POST", f"{queue}/decide", {"case_key": cases[0]["case_key"], "decision": "accepted"})

@@ -113,8 +113,9 @@ def test_the_manuals_target_takes_its_node_with_it(lab, env, ending):
 
 def test_the_demo(lab, env):
     demo = lab.start("pillion", "demo", env=env)
-    demo.wait_until(lambda: re.search("#/sign-in|shop.refund_order", demo.stdout), "its run")
-    assert demo.stop(signal.SIGINT) in (0, 130, -signal.SIGINT)
+    demo.wait_for_output("Serving until Ctrl-C")
+    assert "#/sign-in" in demo.stdout
+    assert demo.stop(signal.SIGINT) == 0
 
 
 def test_run_records_an_agent_and_gives_its_exit_code(lab, env):
