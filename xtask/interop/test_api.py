@@ -118,9 +118,10 @@ def test_real_replies_fit_the_description(lab):
 
     for tour in (calls, record, knowledge, durable, access):
         tour(node, send)
-    (lab.dir / "suite.yaml").write_text("cases: [{prompt: Hi, checks: [answer_contains: Done]}]")
+    suite = "{agent: support, cases: [{prompt: Hi, checks: [answer_contains: Done]}]}"
+    (lab.dir / "suite.yaml").write_text(suite)
     for _ in range(2):
-        evaluation = json.loads(node.cli("eval", "suite.yaml", "--json"))["id"]
+        evaluation = json.loads(node.cli("eval", "suite.yaml", "--json", "--config", node.config))["id"]
     assert node.get(f"/v1/evaluations/{evaluation}")["previous"]
     send("POST", "/v1/journal/prune", {"older_than": "1d", "dry_run": True})
     send("POST", "/v1/journal/erase", {"project": "default", "run": "run-1"})
