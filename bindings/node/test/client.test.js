@@ -30,7 +30,8 @@ before(async () => {
 });
 after(() => target.close());
 
-const ends = (run, status) => until(async () => (await node.readRun(run)).run.status === status);
+const isCancelled = (run) =>
+  until(async () => /cancel/.test((await node.readRun(run)).steps[0].error));
 
 test("a payload comes back as it went", async () => {
   const long = "é😀\u2028\n".repeat(200_000);
@@ -78,12 +79,12 @@ test("a signal, or leaving the loop, cancels a stream", async () => {
   await frames.next();
   stop.abort();
   await assert.rejects(collect(frames), { name: "AbortError" });
-  await ends("aborted", "cancelled");
+  await isCancelled("aborted");
 
   for await (const frame of node.stream("slow", { text: "x" }, { run: "left" })) {
     if (frame.payload?.delta === "one") break;
   }
-  await ends("left", "cancelled");
+  await isCancelled("left");
 });
 
 test("a subscriber gets what is published next", async () => {

@@ -11,7 +11,11 @@ export async function serve(t, agent, options = {}) {
 }
 
 export async function until(probe) {
-  while (!(await probe())) await setTimeout(20);
+  const deadline = Date.now() + 60_000;
+  while (!(await probe())) {
+    if (Date.now() > deadline) throw new Error(`waited a minute for ${probe}`);
+    await setTimeout(20);
+  }
 }
 
 export function gate() {

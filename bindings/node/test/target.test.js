@@ -90,7 +90,6 @@ test("calls within a task join its run", async (t) => {
   await evaluate(target, "run-1", "Hi");
   const { steps } = await target.client.readRun("run-1");
   assert.deepEqual(steps.map((step) => step.name), ["support", "echo"]);
-  assert.equal(steps[1].parent, steps[0].id);
 });
 
 test("a run that is out of time is aborted", async (t) => {

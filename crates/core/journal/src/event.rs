@@ -20,7 +20,7 @@ pub const SPAN_SOURCE: &str = "otlp";
 #[serde(default, deny_unknown_fields)]
 #[schemars(transform = demand)]
 pub struct Event {
-    /// Always [`SCHEMA`].
+    /// Always [`SCHEMA`]: `temporality.event/1`.
     pub schema: String,
     /// Unique within its source.
     pub event_id: String,

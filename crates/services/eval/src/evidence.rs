@@ -30,7 +30,7 @@ pub const REDACTED: &str = "[redacted]";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Evidence {
-    /// Always [`SCHEMA`].
+    /// Always [`SCHEMA`]: `target-evidence-v1`.
     pub schema_version: String,
     /// The run that it is about.
     pub run_id: String,

@@ -24,7 +24,7 @@ pub const MAX_INPUT: usize = 512 << 10;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Invocation {
-    /// Always [`SCHEMA`].
+    /// Always [`SCHEMA`]: `target-invocation-v1`.
     pub schema_version: String,
     /// New for each request: see [`is_run_id`].
     pub run_id: String,
@@ -49,7 +49,7 @@ pub struct Input {
 /// The reply to an [`Invocation`] that succeeded. The smallest Targets give no optional part.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Completed {
-    /// Always [`SCHEMA`].
+    /// Always [`SCHEMA`]: `target-invocation-v1`.
     pub schema_version: String,
     /// That of the request.
     pub run_id: String,
