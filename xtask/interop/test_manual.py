@@ -556,6 +556,15 @@ def test_python(page):
     assert ask(page, "support") == "HELLO"
 
 
+@follows("docs/api.md")
+def test_descriptions(page):
+    page.follow("pillion schema config")
+    assert "bridges" in json.loads((page.dir / "pillion.schema.json").read_text())["properties"]
+    page.save("yaml-language-server")
+    page.serve()
+    assert json.loads(page.follow("curl")[0].stdout)["openapi"] == "3.1.0"
+
+
 @follows("docs/development.md")
 def test_development(page):
     suite = {}
