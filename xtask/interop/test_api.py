@@ -105,7 +105,11 @@ def test_real_replies_fit_the_description(lab):
         {"name": "shop", "type": "mcp_tool", "config": shop},
         {"name": "support", "type": "agent", "config": {"model": "gpt", "tools": ["shop.*"]}},
     ]
-    config = {"agent": "support", "bridges": bridges, "nats": start_nats(lab, "newest", "-js", "-sd", lab.dir)}
+    config = {
+        "agent": "support",
+        "bridges": bridges,
+        "nats": start_nats(lab, "newest", "-js", "-sd", lab.dir),
+    }
     node = Node(lab, config, env={"PILLION_EMBEDDING_MODEL": "none"})
     node.wait_for_target("shop.lookup_order")
     checker = Checker(node.get("/openapi.json"))
@@ -121,7 +125,9 @@ def test_real_replies_fit_the_description(lab):
     suite = "{agent: support, cases: [{prompt: Hi, checks: [answer_contains: Done]}]}"
     (lab.dir / "suite.yaml").write_text(suite)
     for _ in range(2):
-        evaluation = json.loads(node.cli("eval", "suite.yaml", "--json", "--config", node.config))["id"]
+        evaluation = json.loads(node.cli("eval", "suite.yaml", "--json", "--config", node.config))[
+            "id"
+        ]
     assert node.get(f"/v1/evaluations/{evaluation}")["previous"]
     send("POST", "/v1/journal/prune", {"older_than": "1d", "dry_run": True})
     send("POST", "/v1/journal/erase", {"project": "default", "run": "run-1"})

@@ -1,4 +1,4 @@
-"""The packed npm tarball in a fresh project: its client, its types, its command and its examples."""
+"""The npm tarball in a fresh project: its client, its types, its command and its examples."""
 
 import json
 import re
@@ -109,6 +109,14 @@ def test_the_manuals_target_takes_its_node_with_it(lab, env, ending):
     assert not (lab.dir / ".pillion/node.json").exists()
     run = json.loads(lab.run("pillion", "runs", "show", "last", "--json", env=env))
     assert run["run"]["status"] == "completed"
+
+
+def test_a_program_whose_node_dies_fails(lab, env):
+    target = lab.start("node", script(lab, TARGET), env=env)
+    target.wait_for_output("serving on")
+    target.descendants()[0].kill()
+    assert target.wait() == 1
+    assert "the node ended with SIGKILL" in target.stderr
 
 
 def test_the_demo(lab, env):

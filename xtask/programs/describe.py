@@ -1,4 +1,4 @@
-"""`describe.py api FILE` validates an OpenAPI document; `describe.py yaml FILE` prints YAML as JSON."""
+"""`api FILE` validates an OpenAPI document, and `yaml FILE` prints YAML as JSON."""
 
 import json
 import sys

@@ -102,7 +102,12 @@ export class Client {
    * @returns {Promise<void>}
    */
   async publish(type, payload, options) {
-    await json(this.#node, "POST", `/v1/events/${encodeURIComponent(type)}`, call(payload, options));
+    await json(
+      this.#node,
+      "POST",
+      `/v1/events/${encodeURIComponent(type)}`,
+      call(payload, options),
+    );
   }
 
   /**
@@ -132,7 +137,10 @@ export class Client {
       event_id: id,
       occurred_at: at.toISOString(),
       source: { id: source, integration: "pillion-node" },
-      context: { project: await this.#ownProject(signal), run: options.run ?? current.getStore()?.run },
+      context: {
+        project: await this.#ownProject(signal),
+        run: options.run ?? current.getStore()?.run,
+      },
       type,
       data,
     };

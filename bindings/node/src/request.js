@@ -127,7 +127,9 @@ async function send(node, method, path, { body, query = {}, headers = {}, signal
     method,
     path: url.pathname.replace(/\/$/, "") + path + (search && `?${search}`),
     // Node writes a byte for each character of a header, and the node reads UTF-8.
-    headers: Object.fromEntries(all.map(([name, it]) => [name, Buffer.from(it).toString("latin1")])),
+    headers: Object.fromEntries(
+      all.map(([name, it]) => [name, Buffer.from(it).toString("latin1")]),
+    ),
     signal,
   });
   /** @type {http.IncomingMessage} */

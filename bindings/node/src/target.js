@@ -56,8 +56,8 @@ export async function serveTarget(agent, { name = "agent", listen, data, config,
     flags.flatMap(([flag, value]) => (value ? [`--${flag}=${value}`] : [])),
     { agent: bridge, config: file ? undefined : config },
   );
-  const closed = node.ended.finally(() => server.close().closeAllConnections());
-  const starting = Promise.race([node.ready, closed.then(() => Promise.reject(stopped()))]);
+  const ended = node.ended.finally(() => server.close().closeAllConnections());
+  const starting = Promise.race([node.ready, ended.then(() => Promise.reject(stopped()))]);
   server.on("request", async (request, response) => {
     if (!isBearer(request, secret)) return response.writeHead(401).end();
     try {
@@ -70,6 +70,8 @@ export async function serveTarget(agent, { name = "agent", listen, data, config,
   });
 
   const { local_url, ...address } = await starting;
+  // A promise of its own, so that a failure which nobody awaits is reported.
+  const closed = ended.then();
   const close = () => {
     node.stop();
     return closed;
@@ -120,7 +122,8 @@ function start(flags, greeting) {
   child.stdin.on("error", () => {}).write(`${JSON.stringify(greeting)}\n`);
   const ready = once(createInterface(child.stdout), "line").then(([line]) => JSON.parse(line));
   const ended = once(child, "close").then(([code, signal]) => {
-    if (code !== 0) throw new Error(`the node ended with ${signal ?? `code ${code}`}: ${log.trim()}`);
+    if (code !== 0)
+      throw new Error(`the node ended with ${signal ?? `code ${code}`}: ${log.trim()}`);
   });
   return { ready, ended, stop: () => child.stdin.end() };
 }

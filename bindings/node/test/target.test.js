@@ -89,7 +89,10 @@ test("calls within a task join its run", async (t) => {
   const target = await serve(t, agent, { name: "support", config: "own.yaml" });
   await evaluate(target, "run-1", "Hi");
   const { steps } = await target.client.readRun("run-1");
-  assert.deepEqual(steps.map((step) => step.name), ["support", "echo"]);
+  assert.deepEqual(
+    steps.map((step) => step.name),
+    ["support", "echo"],
+  );
 });
 
 test("a run that is out of time is aborted", async (t) => {
