@@ -46,7 +46,8 @@ async def main(url: str, *files: str) -> None:
     seen: dict[str, Any] = {}
     echoed = (await send(say("hello"))).task
     seen["echo"] = [state(echoed), get_artifact_text(echoed.artifacts[0])]
-    seen["direct"] = get_message_text((await send(say("direct"))).message).startswith("in ctx-")
+    direct = (await send(say("direct"))).message
+    seen["direct"] = get_message_text(direct).endswith(f":{direct.context_id}")
 
     frames = [frame async for frame in streams.send_message(say("pieces"))]
     pieces = ""
