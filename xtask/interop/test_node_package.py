@@ -158,7 +158,7 @@ def test_the_real_codex_app_server_as_a_target(lab, env):
         (home / "config.toml").write_text(settings)
         env |= {"CODEX_HOME": str(home), "OWN": KEY}
         answer, events = evaluate(lab, lab.start("node", script(lab, CODEX), env=env))
-    print(json.dumps([(event["type"], event["data"]) for event in events], indent=1))
     assert answer == "Done."
     [command] = [event["data"] for event in events if event["type"] == "command.result"]
-    assert (command["exit_code"], command["output"]) == (0, "shipped\n")
+    # A login shell may say more first.
+    assert (command["exit_code"], command["output"].split()[-1]) == (0, "shipped")
