@@ -22,7 +22,8 @@ KNOWLEDGE = "/v1/observations/knowledge"
 def validator(lab, kind, text):
     file = lab.folder("described") / "file"
     file.write_text(text)
-    return lab.run(peer("openapi-validator") / "bin/python", PROGRAMS / "describe.py", kind, file)
+    python = peer("openapi-validator") / "bin/python"
+    return lab.run(python, PROGRAMS / "describe.py", kind, file, timeout=240)
 
 
 def closed(schema):
