@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 import trustme
 
 from harness.events import EVENTS, reported
-from harness.knowledge import report
+from harness.knowledge import propose, report
 from harness.lab import ENVIRONMENT, free_port, wait_for
 from harness.node import ECHO, Node, pillion
 from harness.peers import binary
@@ -268,6 +269,63 @@ def test_a_format_1_database_opens_whole(lab, postgres, pytestconfig):
     for command in ("runs show last", "knowledge list --project demo", "token list"):
         old, new = (pillion(lab, *command.split(), "--store", url) for url in (postgres.url, same))
         assert old == new and len(old.splitlines()) > 1
+
+
+def test_a_format_1_file_goes_through_postgres_and_back(lab, postgres, pytestconfig):
+    old, new = lab.folder("old"), lab.folder("new")
+    sample = pytestconfig.rootpath.parent / "crates/pillion/tests/stores/format-1.db"
+    shutil.copy(sample, old / "journal.db")
+    pillion(lab, "export", "out.jsonl", "--data", old)
+    pillion(lab, "import", "out.jsonl", "--store", postgres.url)
+    pillion(lab, "export", "back.jsonl", "--store", postgres.url)
+    pillion(lab, "import", "back.jsonl", "--data", new)
+    rows = [pillion(lab, "export", "-", "--data", data).splitlines()[:-1] for data in (old, new)]
+    assert sorted(rows[0]) == sorted(rows[1])
+    assert "Good morning." in pillion(lab, "runs", "show", "last", "--store", postgres.url)
+
+
+def test_what_one_node_erases_no_other_gives_from_memory(lab, postgres):
+    provider = Provider(lab, lambda _: Say("Yes."))
+    knowledge = {"embedding_model": "none", "inject": True}
+    config = {**AGENT, "knowledge": knowledge, "bridges": [ECHO, *provider.bridges()]}
+    first, second = (Node(lab, config, "--store", postgres.url) for _ in range(2))
+
+    def hinted():
+        chat = {"model": "gpt", "messages": [{"role": "user", "content": "Do gloves run small?"}]}
+        headers = {"x-run-id": "chat"}
+        first.http.post("/v1/chat/completions", json=chat, headers=headers).raise_for_status()
+        return b"private-words" in provider.asked[-1].raw
+
+    propose(first, {"gloves": "Gloves run small, says private-words."})
+    assert hinted()
+    message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "private-words"}]}
+    task = a2a(first, "SendMessage", message=message)["task"]["id"]
+    case = {"run_id": "run-1", "case_id": "case-1", "input": {"text": "private-words"}}
+    ids = {"x-aibeat-run-id": "run-1", "x-aibeat-case-id": "case-1"}
+    body = {"schema_version": "target-invocation-v1", **case}
+    first.http.post("/v1/agent/invocations", json=body, headers=ids).raise_for_status()
+    assert first.get("/v1/evidence/run-1")
+
+    second.cli("runs", "erase", "--all", "--project", "default")
+    call = {"jsonrpc": "2.0", "id": 1, "method": "GetTask", "params": {"id": task}}
+    assert "error" in first.http.post("/a2a", json=call, headers={"A2A-Version": "1.0"}).json()
+    assert first.http.get("/v1/evidence/run-1").status_code == 404
+    assert not lessons(first)
+    wait_for(lambda: not hinted(), "the notes of a conversation to be dropped")
+
+
+def test_a_journal_in_memory_prunes_itself(lab):
+    provider = Provider(lab, lambda _: Say(os.urandom(2 << 20).hex()))
+    flags = ("--mode", "loop", "--interval", "1ms", "--instruction", "Go.", "--model", "m")
+    env = {**ENVIRONMENT, "INTELLIGENCE": f"{provider.url}/v1"}
+    agent = lab.start(binary("pillion"), *flags, env=env)
+    wait_for(lambda: "in memory is full: pruned" in agent.stderr, "the pruning", timeout=240)
+    assert len(provider.asked) > 4
+
+
+def test_a_retention_of_nothing_is_refused(lab):
+    (lab.dir / "pillion.yaml").write_text("retention: 0d")
+    assert "leave it out" in refusal(lab, "serve", "--listen", "127.0.0.1:0")
 
 
 def test_retention_and_prune_leave_knowledge_and_its_evidence(lab, store):

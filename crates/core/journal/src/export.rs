@@ -52,7 +52,7 @@ impl Journal {
     /// this handle's clones wait, so a node should open another for it.
     pub async fn export(&self, out: impl Write + Send + 'static) -> Result<Moved> {
         self.flush().await?;
-        self.store.tables(Access::Read, |tables| export(tables, BufWriter::new(out))).await
+        self.store.tables(Access::Export, |tables| export(tables, BufWriter::new(out))).await
     }
 
     /// Fills an empty store from an export. If that is cut short or damaged, nothing is stored.

@@ -183,11 +183,16 @@ impl Page {
 
     /// The items of this page, and the cursor of the next.
     pub fn cut<T>(self, mut found: Vec<(Position, T)>) -> (Vec<T>, String) {
-        let mut cursor = String::new();
+        let mut next = String::new();
         if found.len() == self.fetch {
             found.pop();
-            cursor = BASE64_URL_SAFE_NO_PAD.encode(format!("{:?}", found[found.len() - 1].0));
+            next = cursor(found[found.len() - 1].0);
         }
-        (found.into_iter().map(|(_, item)| item).collect(), cursor)
+        (found.into_iter().map(|(_, item)| item).collect(), next)
     }
+}
+
+/// The cursor of what follows `place`.
+pub(crate) fn cursor(place: Position) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(format!("{place:?}"))
 }

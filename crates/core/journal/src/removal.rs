@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::error::{Error, Result};
-use crate::event::nanos;
+use crate::event::{nanos, timestamp};
+use crate::list::{Filter, Page};
 use crate::record::Record;
 use crate::store::tables::{Access, Only, Tables};
-use crate::{Journal, Scope};
+use crate::{Journal, RECORDER_SOURCE, Scope};
+
+/// The space of the state that has the time of the last erasure.
+const ERASED: &str = "erased";
 
 /// What to prune.
 #[derive(Clone, Debug, Default)]
@@ -61,7 +65,8 @@ impl Journal {
     }
 
     /// Removes every event of a run, or without one of the whole project, knowledge too, and the
-    /// content that nothing else uses. The view of knowledge must then be made again, and after that
+    /// content that nothing else uses. A run that began an A2A task takes its later turns with it.
+    /// The view of knowledge must then be made again, and after that
     /// [`Self::scrub`] takes the bytes off the disk.
     pub async fn erase(&self, project: &str, run: Option<&str>, scope: &Scope) -> Result<Removed> {
         if run == Some("") {
@@ -69,10 +74,30 @@ impl Journal {
         }
         let projects = scope.narrow(Some(project))?;
         self.flush().await?;
-        let mut pass = Pass::new(projects, Rule::Erase(run.map(Into::into)));
+        let mut runs = run.map(|run| HashSet::from_iter([run.to_owned()]));
+        if let Some(runs) = &mut runs {
+            let (source, task) = (Some(RECORDER_SOURCE.into()), run.map(Into::into));
+            let turns = Filter { projects: projects.clone(), source, task, ..Filter::default() };
+            let turns = self.store.events(turns, Page::ALL).await?.into_iter();
+            runs.extend(turns.map(|(_, event)| event.context.run).filter(|run| !run.is_empty()));
+        }
+        let mut pass = Pass::new(projects, Rule::Erase(runs));
         // An earlier pass may have been interrupted before its sweep.
         pass.freed_content = true;
-        Ok(self.advance(pass, self.reached().await?).await?.removed)
+        let removed = self.advance(pass, self.reached().await?).await?.removed;
+        self.note_erasure().await.map(|()| removed)
+    }
+
+    /// Tells every process to drop its copies of what has been erased.
+    pub async fn note_erasure(&self) -> Result<()> {
+        let now = self.store.now().await?.to_string();
+        self.set_state(ERASED, vec![("last".into(), Some(now))]).await
+    }
+
+    /// When [`Self::note_erasure`] was last called, by any process.
+    pub async fn last_erasure(&self) -> Result<Option<Timestamp>> {
+        let time = self.state(ERASED).await?.remove("last");
+        Ok(time.and_then(|time| time.parse().ok()).map(timestamp))
     }
 
     /// Rewrites the store, so that its files keep no trace of what was removed. Every node waits.
@@ -107,8 +132,8 @@ impl Journal {
 enum Rule {
     /// What was over by this time.
     Old(i64),
-    /// This run, or all.
-    Erase(Option<String>),
+    /// These runs, or all.
+    Erase(Option<HashSet<String>>),
 }
 
 struct Pass {
@@ -167,7 +192,9 @@ impl Pass {
         let named = self.projects.as_ref().is_none_or(|all| all.iter().any(|one| one == project));
         named
             && match (&self.rule, record) {
-                (Rule::Erase(only), _) => only.as_ref().is_none_or(|only| only == run),
+                (Rule::Erase(only), _) => only.as_ref().is_none_or(|only| {
+                    only.contains(run) || task(record).is_some_and(|task| only.contains(task))
+                }),
                 // These say only that a run has been read.
                 (_, Record::Event(event)) if event.r#type.starts_with("knowledge.extraction.") => {
                     true
@@ -175,6 +202,12 @@ impl Pass {
                 _ => !record.is_about_knowledge(),
             }
     }
+}
+
+/// The A2A task that it is a part of. A task has the id of its first turn's run.
+fn task(record: &Record) -> Option<&str> {
+    let labels = record.labels();
+    (labels.source == RECORDER_SOURCE && !labels.task.is_empty()).then_some(labels.task)
 }
 
 fn name(record: &Record) -> (&str, &str) {

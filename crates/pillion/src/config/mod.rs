@@ -31,6 +31,7 @@ pub struct Config {
     /// The URL of a PostgreSQL database for the journal. Without one it is in the data folder.
     pub store: Option<String>,
     /// How long the store keeps a finished run, of any project. Without it, for ever.
+    #[serde(deserialize_with = "crate::Age::retention")]
     pub retention: Option<crate::Age>,
     /// The models that are served on NATS too.
     #[serde(deserialize_with = "or_default")]

@@ -54,6 +54,18 @@ impl TryFrom<serde_json::Value> for Age {
 }
 
 impl Age {
+    /// Elsewhere a retention of 0 often means "for ever", and here it would remove everything.
+    pub(crate) fn retention<'de, D: serde::Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Self>, D::Error> {
+        match Option::deserialize(from)? {
+            Some(Self(Duration::ZERO)) => Err(serde::de::Error::custom(
+                "a retention of 0 would keep no run; to keep every run, leave it out",
+            )),
+            age => Ok(age),
+        }
+    }
+
     fn began(self) -> Timestamp {
         Timestamp::now().checked_sub(self.0).unwrap_or(Timestamp::MIN)
     }

@@ -7,7 +7,6 @@ mod events;
 mod frames;
 mod metrics;
 mod record;
-mod search;
 mod tokens;
 
 use std::future;

@@ -91,10 +91,7 @@ pub const RUNS: About = |op| {
 
 pub async fn runs(door: Arc<Door>, request: Request) -> Result<impl IntoResponse, Failure> {
     let (query, Words { q }, scope) = (request.query()?, request.query()?, request.caller.scope());
-    Ok(Json(match q {
-        Some(words) => crate::search::runs(&door.journal, query, &words, &scope).await?,
-        None => door.journal.runs(query, &scope).await?,
-    }))
+    Ok(Json(door.journal.search_runs(query, &q.unwrap_or_default(), &scope).await?))
 }
 
 pub const RUN: About = |op| {

@@ -57,6 +57,8 @@ struct Shared {
     settings: Arc<Settings>,
     embedder: model::Embedder,
     shelves: shelf::Shelves,
+    /// The time of the last erasure that has been heard of.
+    erased: parking_lot::Mutex<Option<pillion_wire::Timestamp>>,
 }
 
 impl Experience {
@@ -64,7 +66,7 @@ impl Experience {
     pub fn new(journal: Journal, settings: Settings) -> Self {
         let embedder = model::Embedder::new(settings.embedding_model.as_deref());
         let (settings, shelves) = (Arc::new(settings), shelf::Shelves::default());
-        Self(Arc::new(Shared { journal, settings, embedder, shelves }))
+        Self(Arc::new(Shared { journal, settings, embedder, shelves, erased: Default::default() }))
     }
 
     /// The journal that the knowledge comes from.

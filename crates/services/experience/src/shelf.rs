@@ -56,6 +56,8 @@ impl Experience {
     }
 
     pub(crate) async fn tend_shelves(&self) -> Result<()> {
+        let erased = self.journal().last_erasure().await?;
+        *self.0.erased.lock() = erased;
         let revision = self.catch_up().await?;
         let shelves: Vec<_> = {
             let mut shelves = self.0.shelves.0.lock();

@@ -7,6 +7,9 @@ mod state;
 mod steps;
 mod tally;
 
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
 use pillion_wire::RunId;
 use schemars::JsonSchema;
@@ -17,11 +20,16 @@ pub use self::reading::{Unobserved, UnobservedKind};
 pub use self::state::{Comparison, HumanEffort, RunCounts, RunState, StateEvent};
 pub use self::steps::{Step, StepKind, StepStatus, Tokens};
 pub(crate) use self::tally::{ALIVE_FOR, Tally};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::json::Object;
-use crate::list::{Filter, Page, given};
+use crate::list::{Filter, Page, Position, given};
 use crate::record::{Entry, Record};
 use crate::{Context, Event, Journal, Provenance, Scope, Source};
+
+/// How long one request searches on.
+const SEARCH: Duration = Duration::from_millis(500);
+
+const MAX_WORDS: usize = 128;
 
 /// The summary of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +88,14 @@ pub struct Run {
     pub aside: bool,
     /// `observed` if calls that crossed Pillion decide its status.
     pub provenance: Provenance,
+}
+
+impl Run {
+    /// What a search looks at.
+    pub(crate) fn words(&self) -> String {
+        let target = self.target.as_deref().unwrap_or_default();
+        format!("{} {} {target}", self.id, self.title).to_lowercase()
+    }
 }
 
 /// Where a run stands.
@@ -169,11 +185,39 @@ pub struct RunDetail {
 impl Journal {
     /// One page of the runs that match `query` and lie within `scope`, the latest to start first.
     pub async fn runs(&self, query: RunQuery, scope: &Scope) -> Result<RunPage> {
+        self.search_runs(query, "", scope).await
+    }
+
+    /// Those of [`Self::runs`] that have each of `words` in their id, title or target, in any letter
+    /// case. A long search gives a short page, whose cursor leads on.
+    pub async fn search_runs(
+        &self,
+        query: RunQuery,
+        words: &str,
+        scope: &Scope,
+    ) -> Result<RunPage> {
         let page = Page::new(query.limit, query.cursor)?;
         let projects = scope.narrow(given(query.project).as_deref())?;
-        let filter = RunFilter { projects, status: query.status, target: given(query.target) };
+        let words: BTreeSet<_> = words.split_whitespace().map(str::to_lowercase).collect();
+        if words.len() > MAX_WORDS {
+            return Err(Error::Query(format!("a search may have up to {MAX_WORDS} words")));
+        }
+        let (status, target, words) = (query.status, given(query.target), Vec::from_iter(words));
+        let filter = RunFilter { projects, status, target, words };
         self.settle().await;
-        let (mut runs, next_cursor) = page.cut(self.store.runs(filter, page).await?);
+        let (mut found, mut after, began) = (Vec::new(), page.after, Instant::now());
+        let (mut runs, next_cursor) = loop {
+            let step = Page { after, fetch: page.fetch - found.len() };
+            let Listed { runs, horizon } = self.store.runs(filter.clone(), step).await?;
+            found.extend(runs);
+            match horizon.filter(|_| found.len() < page.fetch) {
+                None => break page.cut(found),
+                Some(place) if began.elapsed() > SEARCH => {
+                    break (page.cut(found).0, crate::list::cursor(place));
+                }
+                place => after = place,
+            }
+        };
         for run in runs.iter_mut().filter(|run| run.mixed) {
             self.read(run).await?;
         }
@@ -246,8 +290,8 @@ impl Journal {
     async fn last_run(&self, projects: Option<Vec<String>>) -> Result<Option<Run>> {
         let (mut after, mut newest) = (None, None);
         loop {
-            let filter = RunFilter { projects: projects.clone(), status: None, target: None };
-            match self.store.runs(filter, Page { after, fetch: 1 }).await?.pop() {
+            let filter = RunFilter { projects: projects.clone(), ..RunFilter::default() };
+            match self.store.runs(filter, Page { after, fetch: 1 }).await?.runs.pop() {
                 Some((at, run)) if run.aside => (after, newest) = (Some(at), newest.or(Some(run))),
                 found => return Ok(found.map(|(_, run)| run).or(newest)),
             }
@@ -257,17 +301,27 @@ impl Journal {
     /// Ends the runs that have gone silent. A store that cannot be written can still be read.
     pub(crate) async fn settle(&self) {
         self.catch_up().await;
-        if let Err(error) = self.store.expire_runs(std::time::Duration::ZERO).await {
+        if let Err(error) = self.store.expire_runs(Duration::ZERO).await {
             tracing::warn!(%error, "cannot end the runs that have gone silent");
         }
     }
 }
 
 /// A checked [`RunQuery`].
+#[derive(Clone, Default)]
 pub(crate) struct RunFilter {
     pub projects: Option<Vec<String>>,
     pub status: Option<RunStatus>,
     pub target: Option<String>,
+    /// In lower case.
+    pub words: Vec<String>,
+}
+
+/// Runs, newest first.
+pub(crate) struct Listed {
+    pub runs: Vec<(Position, Run)>,
+    /// The oldest run that was looked at, if a search has stopped short.
+    pub horizon: Option<Position>,
 }
 
 /// The first line of `task`, cut to fit in a list.

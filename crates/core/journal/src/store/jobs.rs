@@ -17,7 +17,7 @@ impl Store {
     }
 
     pub async fn renew_job(&self, job: Job) -> Result<bool> {
-        ask!(self, |database| database.now().and_then(|now| database.renew_job(&job, now)))
+        ask!(self, urgent, |database| database.now().and_then(|now| database.renew_job(&job, now)))
     }
 
     pub async fn finish_job(&self, job: Job) -> Result<()> {

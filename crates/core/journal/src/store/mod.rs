@@ -4,9 +4,12 @@
 /// Does `$work` on a thread that may block. Both kinds of database have the same methods.
 macro_rules! ask {
     ($store:expr, |$database:ident| $work:expr) => {
+        ask!($store, pool, |$database| $work)
+    };
+    ($store:expr, $pool:ident, |$database:ident| $work:expr) => {
         match $store {
             Store::Sqlite(thread) => thread.run(move |$database| $work).await,
-            Store::Postgres(_, pool) => pool.run(move |$database| $work).await,
+            Store::Postgres { $pool, .. } => $pool.run(move |$database| $work).await,
         }
     };
 }
@@ -22,7 +25,6 @@ mod thread;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -30,7 +32,7 @@ use pillion_wire::Text;
 
 pub(crate) use self::append::RunRow;
 pub use self::postgres::Postgres;
-use self::postgres::{Pool, Session};
+use self::postgres::{Appender, Pool, Server};
 use self::sqlite::Database;
 use self::thread::Thread;
 use crate::content::{Hash, Node};
@@ -38,15 +40,19 @@ use crate::error::Result;
 use crate::event::nanos;
 use crate::list::{Filter, Page, Position};
 use crate::record::Entry;
-use crate::runs::RunFilter;
+use crate::runs::{Listed, RunFilter};
 use crate::{Event, IngestStatus, Run, TokenRow};
 
 /// A handle on a database. Work that has begun is finished even if its future is dropped.
 #[derive(Clone)]
 pub(crate) enum Store {
     Sqlite(Thread<Database>),
-    /// The thread appends, and the pool does all else.
-    Postgres(Thread<Session>, Arc<Pool>),
+    Postgres {
+        thread: Thread<Appender>,
+        /// For leases, state and tokens, which must not wait behind anyone's reads.
+        urgent: Pool,
+        pool: Pool,
+    },
 }
 
 impl Store {
@@ -56,16 +62,17 @@ impl Store {
     }
 
     pub async fn postgres(database: Postgres) -> Result<Self> {
-        let pool = Pool::new(database);
-        let session = pool.session();
-        Ok(Self::Postgres(Thread::start(move || session.open()).await?, pool))
+        let server = Server::new(database);
+        let session = server.session();
+        let thread = Thread::start(move || session.open().map(Appender::new)).await?;
+        Ok(Self::Postgres { thread, urgent: Pool::new(&server, 1), pool: Pool::new(&server, 4) })
     }
 
     /// Adds the entries that are new, and folds them into their runs, in one durable transaction.
     pub async fn append(&self, entries: Vec<Entry>) -> Result<Vec<IngestStatus>> {
         match self {
             Self::Sqlite(thread) => thread.append(entries).await,
-            Self::Postgres(thread, _) => thread.append(entries).await,
+            Self::Postgres { thread, .. } => thread.append(entries).await,
         }
     }
 
@@ -73,13 +80,13 @@ impl Store {
     pub fn sweeps(&self) -> i64 {
         match self {
             Self::Sqlite(thread) => thread.sweeps(),
-            Self::Postgres(thread, _) => thread.sweeps(),
+            Self::Postgres { thread, .. } => thread.sweeps(),
         }
     }
 
     /// The time in nanoseconds, by a clock that all users of the store share.
     pub async fn now(&self) -> Result<i64> {
-        ask!(self, |database| database.now())
+        ask!(self, urgent, |database| database.now())
     }
 
     pub async fn events(&self, filter: Filter, page: Page) -> Result<Vec<(Position, Event)>> {
@@ -92,7 +99,7 @@ impl Store {
     }
 
     /// Runs, newest first.
-    pub async fn runs(&self, filter: RunFilter, page: Page) -> Result<Vec<(Position, Run)>> {
+    pub async fn runs(&self, filter: RunFilter, page: Page) -> Result<Listed> {
         ask!(self, |database| database.runs(&filter, page))
     }
 
@@ -103,7 +110,15 @@ impl Store {
 
     /// Notes that this process still holds a call of each of these runs, given by project and id.
     pub async fn vouch(&self, runs: Vec<(Text, Text)>) -> Result<()> {
-        ask!(self, |database| database.now().and_then(|now| database.vouch(&runs, now)))
+        match self {
+            Self::Sqlite(thread) => thread.run(move |db| db.vouch(&runs, db.now()?)).await,
+            Self::Postgres { thread, .. } => {
+                let vouch = move |Appender { session, .. }: &mut Appender| {
+                    session.now().and_then(|now| session.vouch(&runs, now))
+                };
+                thread.run(vouch).await
+            }
+        }
     }
 
     /// Settles each run that is due, or will be within `ahead`.
@@ -125,15 +140,15 @@ impl Store {
     }
 
     pub async fn tokens(&self) -> Result<Vec<TokenRow>> {
-        ask!(self, |database| database.tokens())
+        ask!(self, urgent, |database| database.tokens())
     }
 
     pub async fn revoke_token(&self, id: String, now: Timestamp) -> Result<bool> {
-        ask!(self, |database| database.revoke_token(&id, nanos(now)))
+        ask!(self, urgent, |database| database.revoke_token(&id, nanos(now)))
     }
 
     pub async fn state(&self, space: String) -> Result<BTreeMap<String, String>> {
-        ask!(self, |database| database.state(&space))
+        ask!(self, urgent, |database| database.state(&space))
     }
 
     pub async fn set_state(
@@ -141,7 +156,7 @@ impl Store {
         space: String,
         rows: Vec<(String, Option<String>)>,
     ) -> Result<()> {
-        ask!(self, |database| database.set_state(&space, &rows))
+        ask!(self, urgent, |database| database.set_state(&space, &rows))
     }
 
     pub async fn swap_state(
@@ -151,15 +166,20 @@ impl Store {
         old: Option<String>,
         new: Option<String>,
     ) -> Result<bool> {
-        ask!(self, |database| database.swap_state((&space, &key), old.as_deref(), new.as_deref()))
+        ask!(self, urgent, |database| database.swap_state(
+            (&space, &key),
+            old.as_deref(),
+            new.as_deref()
+        ))
     }
 
     /// Finishes the work begun so far and closes the database. Later work fails.
     pub async fn close(&self) {
         match self {
             Self::Sqlite(thread) => thread.close().await,
-            Self::Postgres(thread, pool) => {
+            Self::Postgres { thread, urgent, pool } => {
                 thread.close().await;
+                urgent.close().await;
                 pool.close().await;
             }
         }

@@ -57,8 +57,10 @@ pub enum Only {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// It sees one state of the store, for as long as it likes.
+    /// It sees one state of the store.
     Read,
+    /// It does so for as long as it likes.
+    Export,
     /// It has the log to itself.
     Write,
     /// It has everything to itself, for as long as it likes.

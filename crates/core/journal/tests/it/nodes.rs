@@ -155,3 +155,49 @@ async fn pages_of_many_runs_and_periods_are_whole() {
     let every = all(&journal, EventQuery { limit: Some(250), ..Default::default() }).await;
     assert!(every.len() == 600 && every.is_sorted_by_key(|event| event.occurred_at));
 }
+
+/// On PostgreSQL, a node that has been alone writes without reading first.
+#[tokio::test]
+async fn busy_node_notices_what_has_changed_behind_it() {
+    use pillion_journal::IngestStatus::{Rejected, Repeated};
+
+    let site = Site::new().await;
+    let (busy, other) = (site.open().await, site.open().await);
+    let mut ids = 0..;
+    let mut call = || event(&ids.next().unwrap().to_string(), 0, "tool.started", "{}");
+    let mut expected = 0;
+    for change in 0..5 {
+        let mut last = call();
+        for _ in 0..4 {
+            report(&busy, [std::mem::replace(&mut last, call())]).await;
+        }
+        report(&busy, [last.clone()]).await;
+        expected += 5;
+        match change {
+            0 => {
+                report(&other, [call()]).await;
+                expected += 1;
+            }
+            1 | 2 => {
+                last.r#type = ["tool.started", "note"][change - 1].into();
+                let sent = busy.ingest(vec![call(), last], &Scope::All).await.unwrap();
+                let status = [Repeated, Rejected][change - 1];
+                assert_eq!((sent.accepted, sent.results[1].status), (1, status));
+                expected += 1;
+            }
+            3 => {
+                other.erase("shop", Some("r"), &Scope::All).await.unwrap();
+                expected = 0;
+            }
+            _ => {
+                last.source.id = "another".into();
+                report(&busy, [last]).await;
+                expected += 1;
+            }
+        }
+        report(&busy, [call()]).await;
+        expected += 1;
+        let detail = run(&other, "r").await;
+        assert_eq!((detail.events.len(), detail.run.tool_calls), (expected, expected as u64));
+    }
+}

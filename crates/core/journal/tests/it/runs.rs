@@ -84,3 +84,37 @@ async fn runs_are_paged_newest_first_under_each_filter() {
         assert_eq!(ids, (0..40).rev().filter(|i| i % every == 0).collect::<Vec<_>>());
     }
 }
+
+/// There are more runs than SQLite looks through in one step, and many start at the same time.
+#[tokio::test]
+async fn search_finds_each_run_once_and_takes_words_literally() {
+    let journal = fresh().await;
+    let odd = r#"ÖL 100% a_b "c\d""#;
+    for hundred in 0..45 {
+        let started = (hundred * 100..hundred * 100 + 100).map(|n| {
+            let title = if n % 400 == 3 { odd } else { "öl 1000 axb cd" };
+            let agent = if n < 100 { "Early" } else { "late" };
+            let data = json!({"prompt": title, "agent_id": agent}).to_string();
+            let mut event = event(&n.to_string(), n / 1000, "run.started", &data);
+            event.context.run = format!("Run{n}");
+            event
+        });
+        report(&journal, started).await;
+    }
+    let odd = Vec::from_iter((0..4500).rev().filter(|n| n % 400 == 3).map(|n| format!("Run{n}")));
+    for (words, expected) in [
+        ("öl 0%", &odd[..]),
+        ("A_B", &odd),
+        (r#""c\d""#, &odd),
+        ("early a_b rUN", &odd[odd.len() - 1..]),
+        ("shop", &[]),
+    ] {
+        let (mut query, mut found) = (RunQuery { limit: Some(5), ..RunQuery::default() }, vec![]);
+        while query.cursor.as_deref() != Some("") {
+            let page = journal.search_runs(query.clone(), words, &Scope::All).await.unwrap();
+            found.extend(page.runs.into_iter().map(|run| run.id));
+            query.cursor = Some(page.next_cursor);
+        }
+        assert_eq!(found, expected, "{words}");
+    }
+}

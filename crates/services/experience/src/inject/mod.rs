@@ -125,14 +125,16 @@ impl Shared {
         let tasks = Task::all(Api::of(request), &request.payload);
         let aside = info.extensions.get::<Thread>() == Some(&Thread::Aside);
         let caller = (info.actor.as_deref(), &request.session_id, &request.conversation_id);
-        let mut conversation = self.keys.hash_one(caller);
+        // Notes from before an erasure may quote what it removed.
+        let erased = *self.experience.0.erased.lock();
+        let mut conversation = self.keys.hash_one((caller, erased));
         let (mut repeats, mut issued) = (HashMap::<&str, usize>::new(), Vec::new());
         let (mut hinted, mut copied) = (String::new(), 0);
 
         for (place, task) in tasks.iter().enumerate() {
             conversation = self.keys.hash_one((conversation, &task.text));
             let repeat = repeats.entry(&task.text).and_modify(|count| *count += 1).or_default();
-            let key = self.keys.hash_one((&*info.run, &task.text, *repeat));
+            let key = self.keys.hash_one((&*info.run, &task.text, *repeat, erased));
             // A node that this one stands behind may have added notes already.
             let current = place + 1 == tasks.len() && !aside && !notes::within(&task.text);
             let earlier =

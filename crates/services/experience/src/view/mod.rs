@@ -47,7 +47,9 @@ impl Experience {
         let keys = tables.chain(whole.then_some(Table::Uploads));
         let keys: Vec<_> = keys.map(|table| Key::of(table).text(project)).collect();
         let clear = move |view: &dyn View| keys.iter().try_for_each(|key| key.clear(view));
-        Ok(self.journal().view(ViewAccess::Write, clear).await?)
+        self.journal().view(ViewAccess::Write, clear).await?;
+        // Until the view was made again, notes could still be made from an erased lesson.
+        Ok(self.journal().note_erasure().await?)
     }
 
     /// Takes in every event that has been acknowledged, and gives the view's revision.

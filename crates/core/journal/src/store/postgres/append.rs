@@ -1,21 +1,28 @@
-//! Appends to the log in two round trips: one locks and reads, and one writes and commits.
+//! Appends to the log.
+//!
+//! The sure way takes two round trips: one locks and reads, and one writes and commits. A busy node
+//! that has the log to itself knows what it would read, so it sends a single statement, which writes
+//! only if the store is as the node expects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use tokio_postgres::Row;
 
-use super::connection::Params;
-use super::{Connection, LOCK_LOG, Session, jobs, runs, search};
+use super::rows::{Expected, Rows, is_unique};
+use super::{Connection, LOCK_LOG, Session, runs, search};
 use crate::content::Node;
 use crate::error::Result;
+use crate::event::nanos;
 use crate::list::{Filter, Page, Position};
 use crate::record::{Entry, Record};
 use crate::store::append::{Appending, RunRow, fold};
 use crate::store::found::Found;
-use crate::store::terms::{self, Posting};
+use crate::store::terms;
 use crate::store::thread::Writer;
 use crate::{Event, IngestStatus, Line, Run};
 
@@ -26,57 +33,202 @@ pub(super) const HEAD: &str = concat!(
     " FROM marks LEFT JOIN (SELECT seq, received FROM log ORDER BY seq DESC LIMIT 1) last ON true"
 );
 
-/// One message to the server must stay well below 1 GiB.
-const MESSAGE: usize = 64 << 20;
+/// How long after an append its reading of the server's clock is used.
+const BUSY: Duration = Duration::from_secs(1);
 
-impl Writer for Session {
+/// About how many bytes of tallies are remembered.
+const REMEMBERED: usize = 2 << 20;
+
+/// The session that appends, and what it has seen of the store.
+pub(crate) struct Appender {
+    pub session: Session,
+    seen: Seen,
+}
+
+#[derive(Default)]
+struct Seen {
+    head: Head,
+    /// Set if the last append found nothing that it did not know already.
+    clock: Option<Clock>,
+    /// The place and tally of the runs that were saved lately, by their keys.
+    runs: HashMap<i64, (i64, Vec<u8>)>,
+    bytes: usize,
+    /// Whether events are being sent again. If not, finding a repeat is left to the unique index.
+    repeats: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Head {
+    seq: i64,
+    received: i64,
+    sweeps: i64,
+}
+
+/// The server's time at some moment between two of ours.
+struct Clock {
+    time: i64,
+    asked: Instant,
+    answered: Instant,
+}
+
+impl Clock {
+    /// Our own time, as far as it can be the server's.
+    fn now(&self) -> i64 {
+        let after = |moment: Instant| self.time + moment.elapsed().as_nanos() as i64;
+        nanos(Timestamp::now()).max(after(self.answered)).min(after(self.asked))
+    }
+}
+
+impl Appender {
+    pub fn new(session: Session) -> Self {
+        Self { session, seen: Seen::default() }
+    }
+}
+
+impl Writer for Appender {
     fn append(&mut self, entries: &[Entry], sweeps: &AtomicI64) -> Result<Vec<IngestStatus>> {
-        let records = || entries.iter().map(|entry| &entry.record);
-        let events = records().filter(|record| matches!(record, Record::Event(_)));
-        let keys = sorted(events.map(terms::key));
-        let moving = records().filter(|record| record.moves_a_run()).map(Record::labels);
-        let run_keys = sorted(moving.map(|labels| terms::run_key(labels.project, labels.run)));
-        let mut unsure = None;
-        self.repeatable(|db| {
-            let read = db.pipeline(&[
-                ("BEGIN", &[]),
-                (LOCK_LOG, &[]),
-                (HEAD, &[]),
-                ("SELECT key, shape, body FROM log WHERE key = ANY($1)", &[&keys]),
-                (runs::BY_KEY, &[&run_keys]),
-            ])?;
-            // Now that we have the lock, that transaction has ended one way or the other.
-            if let Some(Sent { seq, received, body, statuses }) = &unsure {
-                let sql = "SELECT FROM log WHERE seq = $1 AND received = $2 AND body = $3";
-                if !db.query(sql, &[seq, received, body])?.is_empty() {
-                    return db.script("ROLLBACK").map(|()| statuses.clone());
+        let Self { session, seen } = self;
+        let moving = entries.iter().map(|entry| &entry.record).filter(|it| it.moves_a_run());
+        let run_keys =
+            sorted(moving.map(Record::labels).map(|it| terms::run_key(it.project, it.run)));
+        let mut append = Append { entries, run_keys, seen, unsure: None };
+        let server = session.server.clone();
+        let stored = session.repeatable(|db| {
+            loop {
+                let stored = match append.seen.clock.take() {
+                    Some(clock) if clock.asked.elapsed() < BUSY => append.expecting(db, &clock),
+                    _ => {
+                        let _turn = server.turns[0].lock();
+                        append.locking(db).map(Some)
+                    }
+                };
+                match stored {
+                    Ok(Some(statuses)) => return Ok(statuses),
+                    Ok(None) => {}
+                    Err(error) if db.is_lost() || append.seen.repeats => return Err(error),
+                    Err(_) => {
+                        db.roll_back();
+                        append.seen.repeats = true;
+                    }
                 }
             }
-            let head = &read[2][0];
-            let now: i64 = head.get(3);
-            sweeps.store(head.get(2), Relaxed);
-            let known = read[4].iter().filter_map(runs::decode);
-            let mut log = Log {
-                db,
-                next_seq: head.get::<_, i64>(0) + 1,
-                received: now.max(head.get(1)),
-                stored: read[3].iter().fold(HashMap::default(), |mut by_key, row| {
-                    by_key.entry(row.get(0)).or_default().push(row);
-                    by_key
-                }),
-                runs: known.map(|row| (runs::name(&row), row)).collect(),
-                ids: BTreeSet::new(),
-                places: BTreeSet::new(),
-                rows: Rows::default(),
-            };
-            let (statuses, moved) = fold(&mut log, entries, now, head.get(2))?;
-            let rows = log.rows;
-            unsure = rows.body.first().map(|body| {
-                let (seq, received) = (rows.seq[0], rows.received[0]);
-                Sent { seq, received, body: body.clone(), statuses: statuses.clone() }
-            });
-            rows.write(db, &moved, true).map(|()| statuses)
-        })
+        });
+        sweeps.store(seen.head.sweeps, Relaxed);
+        stored
+    }
+}
+
+struct Append<'a> {
+    entries: &'a [Entry],
+    run_keys: Vec<i64>,
+    seen: &'a mut Seen,
+    unsure: Option<Sent>,
+}
+
+impl Append<'_> {
+    /// Stores nothing if the store is not as it was last seen.
+    fn expecting(&mut self, db: &Connection, clock: &Clock) -> Result<Option<Vec<IngestStatus>>> {
+        let (head, new_keys, known) = (self.seen.head, self.keys(), self.remembered());
+        let (statuses, rows) = self.fold(db, (head, clock.now()), &[], &known)?;
+        let tallies = Vec::from_iter(known.iter().map(|run| run.1));
+        let (new_keys, run_keys, tallies) = (&new_keys[..], &self.run_keys[..], &tallies[..]);
+        let expected = Expected { seq: head.seq, sweeps: head.sweeps, new_keys, run_keys, tallies };
+        let asked = Instant::now();
+        let written = rows.write_if(db, &expected);
+        self.unsure = Sent::of(&rows, &statuses).filter(|_| db.is_lost());
+        let Some(time) = written? else { return Ok(None) };
+        self.seen.clock = Some(Clock { time, asked, answered: Instant::now() });
+        self.seen.wrote(head, rows);
+        Ok(Some(statuses))
+    }
+
+    fn locking(&mut self, db: &Connection) -> Result<Vec<IngestStatus>> {
+        let (keys, asked) = (self.keys(), Instant::now());
+        let steps: [(&str, super::connection::Params<'_>); 5] = [
+            ("BEGIN", &[]),
+            (LOCK_LOG, &[]),
+            (HEAD, &[]),
+            (runs::BY_KEY, &[&self.run_keys]),
+            ("SELECT key, shape, body FROM log WHERE key = ANY($1)", &[&keys]),
+        ];
+        let read = db.pipeline(&steps[..4 + usize::from(!keys.is_empty())])?;
+        let (row, stored) = (&read[2][0], read.get(4).map_or(&[][..], Vec::as_slice));
+        let clock = Clock { time: row.get(3), asked, answered: Instant::now() };
+        // Now that we have the lock, that transaction has ended, or will find the log has moved on.
+        if let Some(Sent { seq, received, body, statuses }) = &self.unsure {
+            let sql = "SELECT FROM log WHERE seq = $1 AND received = $2 AND body = $3";
+            if !db.query(sql, &[seq, received, body])?.is_empty() {
+                return db.script("ROLLBACK").map(|()| statuses.clone());
+            }
+        }
+        let head = Head { seq: row.get(0), received: row.get(1), sweeps: row.get(2) };
+        let mut known =
+            Vec::<(i64, &[u8])>::from_iter(read[3].iter().map(|it| (it.get(0), it.get(1))));
+        known.sort_unstable();
+        let foreseen = head == self.seen.head && stored.is_empty() && known == self.remembered();
+        let (statuses, rows) = self.fold(db, (head, clock.time), stored, &known)?;
+        let written = rows.write(db, true);
+        self.unsure = Sent::of(&rows, &statuses).filter(|_| db.is_lost());
+        written?;
+        self.seen.repeats = !stored.is_empty();
+        self.seen.clock = foreseen.then_some(clock);
+        self.seen.wrote(head, rows);
+        Ok(statuses)
+    }
+
+    /// The keys of the events whose repeats must be looked for.
+    fn keys(&self) -> Vec<i64> {
+        let records = self.entries.iter().map(|entry| &entry.record);
+        let events = records.filter(|record| matches!(record, Record::Event(_)));
+        sorted(events.filter(|event| self.seen.repeats || !is_unique(event)).map(terms::key))
+    }
+
+    fn remembered(&self) -> Vec<(i64, &[u8])> {
+        let known = self.run_keys.iter().filter_map(|key| self.seen.runs.get(key));
+        let mut known = Vec::from_iter(known.map(|(seq, tally)| (*seq, &tally[..])));
+        known.sort_unstable();
+        known
+    }
+
+    fn fold(
+        &self,
+        db: &Connection,
+        (head, now): (Head, i64),
+        stored: &[Row],
+        known: &[(i64, &[u8])],
+    ) -> Result<(Vec<IngestStatus>, Rows)> {
+        let known = known.iter().filter_map(|(seq, tally)| RunRow::read(*seq, tally));
+        let mut log = Log {
+            db,
+            next_seq: head.seq + 1,
+            received: now.max(head.received),
+            stored: stored.iter().fold(HashMap::default(), |mut by_key, row| {
+                by_key.entry(row.get(0)).or_default().push(row);
+                by_key
+            }),
+            runs: known.map(|row| (runs::name(&row), row)).collect(),
+            ids: BTreeSet::new(),
+            places: BTreeSet::new(),
+            rows: Rows::default(),
+        };
+        let (statuses, moved) = fold(&mut log, self.entries, now, head.sweeps)?;
+        log.rows.runs = runs::Columns::of(&moved);
+        Ok((statuses, log.rows))
+    }
+}
+
+impl Seen {
+    fn wrote(&mut self, before: Head, rows: Rows) {
+        let last = rows.seq.last().zip(rows.received.last());
+        self.head = last.map_or(before, |(&seq, &received)| Head { seq, received, ..before });
+        if self.bytes > REMEMBERED {
+            self.runs.clear();
+            self.bytes = 0;
+        }
+        for (key, seq, tally) in rows.runs.into_tallies() {
+            self.bytes += tally.len();
+            self.bytes -= self.runs.insert(key, (seq, tally)).map_or(0, |old| old.1.len());
+        }
     }
 }
 
@@ -86,6 +238,13 @@ struct Sent {
     received: i64,
     body: Vec<u8>,
     statuses: Vec<IngestStatus>,
+}
+
+impl Sent {
+    fn of(rows: &Rows, statuses: &[IngestStatus]) -> Option<Self> {
+        let (body, statuses) = (rows.body.first()?.clone(), statuses.into());
+        Some(Self { seq: rows.seq[0], received: rows.received[0], body, statuses })
+    }
 }
 
 fn sorted(keys: impl Iterator<Item = i64>) -> Vec<i64> {
@@ -163,122 +322,4 @@ impl Appending for Log<'_> {
         self.rows.ask(Line::Quick, run.project.clone(), run.id.clone());
         Ok(())
     }
-}
-
-/// New rows, with those of the log by column.
-#[derive(Default)]
-pub(super) struct Rows {
-    seq: Vec<i64>,
-    received: Vec<i64>,
-    key: Vec<i64>,
-    opens_run: Vec<bool>,
-    shape: Vec<i16>,
-    body: Vec<Vec<u8>>,
-    postings: BTreeMap<[i64; 3], Posting>,
-    feed: Vec<i64>,
-    pub content: Vec<Node>,
-    /// By line, project and run, each with its turn.
-    jobs: HashMap<(i16, String, String), usize>,
-}
-
-impl Rows {
-    /// Adds a row of the log. `record` is what `body` holds, unless that is damaged.
-    pub fn push(
-        &mut self,
-        (seq, received, opens_run): (i64, i64, bool),
-        record: Option<&Record>,
-        shape: u8,
-        body: Vec<u8>,
-    ) {
-        self.seq.push(seq);
-        self.received.push(received);
-        self.key.push(record.map_or(-1, terms::key));
-        self.opens_run.push(opens_run);
-        self.shape.push(shape.into());
-        self.body.push(body);
-        let Some(record) = record else { return };
-        self.feed.extend(record.is_about_knowledge().then_some(seq));
-        terms::postings(seq, record, false, |place, posting| {
-            self.postings.entry(place).or_insert(posting).include(posting);
-        });
-    }
-
-    pub fn ask(&mut self, line: Line, project: String, run: String) {
-        let next = self.jobs.len();
-        self.jobs.entry((line as i16, project, run)).or_insert(next);
-    }
-
-    pub fn write(&self, db: &Connection, moved: &[RunRow], commit: bool) -> Result<()> {
-        // In the select list, `unnest` streams its rows; after `FROM` it would store them first.
-        const LOG: &str = "INSERT INTO log SELECT unnest($1::bigint[]), unnest($2::bigint[]),
-            unnest($3::bigint[]), unnest($4::boolean[]), unnest($5::smallint[]), unnest($6::bytea[])";
-        const POSTINGS: &str = "INSERT INTO postings
-            SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::bigint[]),
-                unnest($4::bigint[]), unnest($5::bigint[]), unnest($6::bigint[])";
-        const CONTENT: &str = "INSERT INTO content
-            SELECT * FROM unnest($1::bytea[], $2::boolean[], $3::bytea[]) ON CONFLICT DO NOTHING";
-        const FEED: &str = "INSERT INTO view_feed SELECT unnest($1::bigint[])";
-
-        let mut nodes = &self.content[..];
-        while !nodes.is_empty() {
-            let now;
-            (now, nodes) = nodes.split_at(fitting(nodes.iter().map(|node| node.body.len())));
-            let hashes = Vec::from_iter(now.iter().map(|node| &node.hash[..]));
-            let lists = Vec::from_iter(now.iter().map(|node| node.list));
-            let bodies = Vec::from_iter(now.iter().map(|node| &node.body));
-            db.execute(CONTENT, &[&hashes, &lists, &bodies])?;
-        }
-        let mut postings: [Vec<i64>; 6] = Default::default();
-        for (&[term, period, block], &Posting { members, earliest, latest }) in &self.postings {
-            let row = [term, period, block, members, earliest, latest];
-            postings.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
-        }
-        let postings = postings.each_ref().map(|column| column as _);
-        let runs = runs::Columns::of(moved);
-        let runs = runs.params();
-        let mut asked = Vec::from_iter(&self.jobs);
-        asked.sort_unstable_by_key(|(_, turn)| **turn);
-        let lines = Vec::from_iter(asked.iter().map(|(job, _)| job.0));
-        let projects = Vec::from_iter(asked.iter().map(|(job, _)| job.1.as_bytes()));
-        let names = Vec::from_iter(asked.iter().map(|(job, _)| job.2.as_bytes()));
-
-        let mut from = 0;
-        loop {
-            let part = from..from + fitting(self.body[from..].iter().map(Vec::len));
-            from = part.end;
-            let log: Params<'_> = &[
-                &&self.seq[part.clone()],
-                &&self.received[part.clone()],
-                &&self.key[part.clone()],
-                &&self.opens_run[part.clone()],
-                &&self.shape[part.clone()],
-                &&self.body[part.clone()],
-            ];
-            if from < self.seq.len() {
-                db.execute(LOG, log)?;
-                continue;
-            }
-            let steps: [(bool, &str, Params<'_>); 6] = [
-                (!part.is_empty(), LOG, log),
-                (!part.is_empty(), POSTINGS, &postings),
-                (!self.feed.is_empty(), FEED, &[&self.feed]),
-                (!moved.is_empty(), runs::SAVE, &runs),
-                (!asked.is_empty(), jobs::ADD, &[&lines, &projects, &names]),
-                (commit, "COMMIT", &[]),
-            ];
-            let needed = steps.iter().filter(|step| step.0).map(|step| (step.1, step.2));
-            return db.pipeline(&needed.collect::<Vec<_>>()).map(drop);
-        }
-    }
-}
-
-/// How many items of these sizes go into the next message.
-fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
-    let mut total = 0;
-    let fits = |size: &usize| {
-        let before = total;
-        total += size;
-        before < MESSAGE
-    };
-    sizes.take_while(fits).count()
 }

@@ -16,16 +16,19 @@ use super::{Postgres, describe};
 use crate::error::{Error, Result};
 
 /// After this long without a reply, we find out whether the server is busy or gone.
-const SILENCE: Duration = Duration::from_secs(10);
+const SILENCE: Duration = Duration::from_secs(5);
 
 /// Every statement is written for an index, and its plan must suit a table that was empty when the
-/// plan was made. A node that freezes in a transaction loses it, so that the others can go on.
+/// plan was made. A node that freezes or is cut off in a transaction loses it, so that the others
+/// can go on: the server may be waiting for its next statement, or for it to take a reply.
 const SETTINGS: &str = "
     SET search_path = pillion; SET jit = off; SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
     SET enable_mergejoin = off; SET max_parallel_workers_per_gather = 0;
     SET default_transaction_isolation = 'read committed'; SET client_min_messages = error;
-    SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = 0;
+    SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
+    SET statement_timeout = 0; SET lock_timeout = 0;
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 
@@ -36,6 +39,9 @@ pub(super) struct Connection {
     pub client: Client,
     statements: RefCell<HashMap<String, Statement>>,
     lost: Cell<bool>,
+    silent: Cell<bool>,
+    /// The server's process, once it is known.
+    backend: Option<i32>,
     runtime: Background,
 }
 
@@ -61,9 +67,18 @@ impl Connection {
         let client = runtime.block_on(database.connect());
         let client =
             client.map_err(|refusal| Error::Store(format!("{database}: {}", refusal.why)))?;
-        let (statements, lost) = Default::default();
-        let this = Self { database: database.clone(), client, statements, lost, runtime };
-        this.script(SETTINGS).map(|()| this)
+        let (database, (statements, lost, silent, backend)) =
+            (database.clone(), Default::default());
+        let mut this = Self { database, client, statements, lost, silent, backend, runtime };
+        this.script(SETTINGS)?;
+        let found = this.wait(this.client.query_typed("SELECT pg_backend_pid()", &[]))?;
+        this.backend = Some(found[0].get(0));
+        Ok(this)
+    }
+
+    /// Whether it was given up because the server lets no connection in.
+    pub fn is_silent(&self) -> bool {
+        self.silent.get()
     }
 
     /// Whether it has failed in a way that another connection might not.
@@ -101,7 +116,7 @@ impl Connection {
         let gone = async {
             loop {
                 tokio::time::sleep(SILENCE).await;
-                if self.database.connect().await.is_err_and(|refusal| !refusal.answered) {
+                if self.is_gone().await {
                     return;
                 }
             }
@@ -128,6 +143,21 @@ impl Connection {
         };
         self.lost.set(self.lost.get() || lost);
         Err(Error::Store(format!("{}: {why}", self.database)))
+    }
+
+    /// Asks on another connection. The server may have ended this one unheard, or have a successor.
+    async fn is_gone(&self) -> bool {
+        let other = match self.database.connect().await {
+            Ok(other) => other,
+            Err(refusal) => {
+                self.silent.set(!refusal.answered);
+                return !refusal.answered;
+            }
+        };
+        let Some(backend) = self.backend else { return true };
+        let sql = format!("SELECT FROM pg_stat_activity WHERE pid = {backend}");
+        let found = tokio::time::timeout(SILENCE, other.query_typed(&sql, &[])).await;
+        matches!(found, Ok(Ok(rows)) if rows.is_empty())
     }
 
     /// Ends a transaction whose work has failed.

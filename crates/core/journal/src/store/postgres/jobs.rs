@@ -1,18 +1,15 @@
 //! The table of jobs and their leases.
 
+use super::rows::Rows;
 use super::{Connection, Session, WRITE, text};
 use crate::error::Result;
 use crate::{Job, Line};
 
-pub(super) const ADD: &str = "INSERT INTO jobs (line, project, run, asked)
-    SELECT *, 1 FROM unnest($1::smallint[], $2::bytea[], $3::bytea[])
-    ON CONFLICT (sha256(run), sha256(project), line) DO UPDATE SET asked = jobs.asked + 1";
-
 impl Session {
     pub fn add_job(&mut self, line: Line, project: &str, run: &str) -> Result<()> {
-        let (line, project, run) =
-            (vec![line as i16], vec![project.as_bytes()], vec![run.as_bytes()]);
-        self.repeatable(|db| db.execute(ADD, &[&line, &project, &run]).map(drop))
+        let mut rows = Rows::default();
+        rows.ask(line, project.into(), run.into());
+        self.repeatable(|db| rows.write(db, false))
     }
 
     pub fn take_job(

@@ -15,6 +15,7 @@ mod append;
 mod connection;
 mod jobs;
 mod open;
+mod rows;
 mod runs;
 mod search;
 mod small;
@@ -23,74 +24,64 @@ mod tls;
 mod view;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use deadpool::unmanaged;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio_postgres::Row;
 
 pub use self::address::Postgres;
+pub(crate) use self::append::Appender;
 use self::connection::Connection;
 use crate::error::{Error, Result};
 use crate::record::Record;
 
-/// The most connections that a process has besides the one that appends.
-const POOL: u32 = 4;
-
 /// How long work waits for a database that has gone, as in a restart. After that it fails at once.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// A failure to connect that takes less is a refusal, and costs little to hear again.
+const QUICK: Duration = Duration::from_secs(1);
+
 // The locks' first number is "PILN".
 const LOCK_LOG: &str = "SELECT pg_advisory_xact_lock(1346980942, 1)";
-const READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+const READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+                    SET LOCAL idle_in_transaction_session_timeout = '20s'";
 const WRITE: &str = "BEGIN; SELECT pg_advisory_xact_lock(1346980942, 1)";
 const WRITE_VIEW: &str = "BEGIN; SELECT pg_advisory_xact_lock(1346980942, 2)";
-const WRITE_STATE: &str = "BEGIN; SELECT pg_advisory_xact_lock(1346980942, 3)";
 
-/// Connections, made as they are needed.
-pub(crate) struct Pool {
-    server: Arc<Server>,
-    free: Arc<Semaphore>,
-    idle: Mutex<Vec<Session>>,
-}
-
-struct Server {
+pub(crate) struct Server {
     database: Arc<Postgres>,
     /// Since when it has let no connection in.
     down: Mutex<Option<Instant>>,
+    /// Whether trying it only wastes time. A thread then waits for it to answer.
+    silent: AtomicBool,
+    /// One session at a time asks for the lock of the log, and of the view. A node that froze with
+    /// several in line would be given the lock once for each.
+    turns: [Mutex<()>; 2],
 }
 
-impl Pool {
-    pub fn new(database: Postgres) -> Arc<Self> {
-        let server = Arc::new(Server { database: Arc::new(database), down: Mutex::default() });
-        let free = Arc::new(Semaphore::new(POOL as usize));
-        Arc::new(Self { server, free, idle: Mutex::default() })
-    }
+/// Sessions, which connect when they are first used.
+#[derive(Clone)]
+pub(crate) struct Pool(unmanaged::Pool<Session>);
 
-    pub fn session(&self) -> Session {
-        Session { server: self.server.clone(), connection: None }
+impl Pool {
+    pub fn new(server: &Arc<Server>, size: usize) -> Self {
+        Self(Vec::from_iter((0..size).map(|_| server.session())).into())
     }
 
     pub async fn run<T: Send + 'static>(
-        self: &Arc<Self>,
+        &self,
         work: impl FnOnce(&mut Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = self.free.clone().acquire_owned().await;
-        let (turn, pool) = (turn.map_err(|_| Error::store("it is closed"))?, self.clone());
-        let work = move || {
-            let mut session = pool.idle.lock().pop().unwrap_or_else(|| pool.session());
-            let done = work(&mut session);
-            pool.idle.lock().push(session);
-            drop(turn);
-            done
-        };
-        tokio::task::spawn_blocking(work).await.map_err(Error::store)?
+        let mut session = self.0.get().await.map_err(|_| Error::store("it is closed"))?;
+        tokio::task::spawn_blocking(move || work(&mut session)).await.map_err(Error::store)?
     }
 
     pub async fn close(&self) {
-        let _all = self.free.acquire_many(POOL).await;
-        self.free.close();
-        self.idle.lock().clear();
+        while self.0.status().size > 0 && self.0.remove().await.is_ok() {}
+        self.0.close();
     }
 }
 
@@ -118,7 +109,7 @@ impl Session {
             if !db.is_lost() {
                 return done;
             }
-            self.connection = None;
+            self.drop_lost();
             if tries == 3 {
                 return done;
             }
@@ -131,27 +122,70 @@ impl Session {
         begin: &str,
         work: impl FnOnce(&Connection) -> Result<T>,
     ) -> Result<T> {
-        self.repeatable(|db| db.script(begin))?;
+        let server = self.server.clone();
+        let lock = [WRITE, WRITE_VIEW].iter().position(|locking| begin.starts_with(locking));
+        let _turn = lock.map(|lock| server.turns[lock].lock());
+        self.after(begin, |db| work(db).and_then(|value| db.script("COMMIT").map(|()| value)))
+    }
+
+    /// Does `work` at most once, on a connection that has just answered.
+    fn once<T>(&mut self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.after("", work)
+    }
+
+    fn after<T>(&mut self, first: &str, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        self.repeatable(|db| db.script(first))?;
         let db = self.connection()?;
-        let done = work(db).and_then(|value| db.script("COMMIT").map(|()| value));
+        let done = work(db);
         if done.is_err() {
             db.roll_back();
         }
-        self.connection.take_if(|db| db.is_lost());
+        self.drop_lost();
         done
     }
 
+    fn drop_lost(&mut self) {
+        if self.connection.take_if(|db| db.is_lost()).is_some_and(|db| db.is_silent()) {
+            self.server.fall_silent();
+        }
+    }
+
     fn connection(&mut self) -> Result<&Connection> {
-        let connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => self.server.reconnect()?,
-        };
-        Ok(self.connection.insert(connection))
+        let connection = self.connection.take();
+        if self.server.silent.load(Relaxed) {
+            return Err(Error::Store(format!("{}: it does not answer", self.server.database)));
+        }
+        Ok(self.connection.insert(connection.map_or_else(|| self.server.reconnect(), Ok)?))
     }
 }
 
 impl Server {
-    fn reconnect(&self) -> Result<Connection> {
+    pub fn new(database: Postgres) -> Arc<Self> {
+        let (down, silent, turns) = Default::default();
+        Arc::new(Self { database: Arc::new(database), down, silent, turns })
+    }
+
+    pub fn session(self: &Arc<Self>) -> Session {
+        Session { server: self.clone(), connection: None }
+    }
+
+    /// Has all work fail at once, until the server lets a connection in or is quick to refuse it.
+    fn fall_silent(self: &Arc<Self>) {
+        if self.silent.swap(true, Relaxed) {
+            return;
+        }
+        let server = Arc::downgrade(self);
+        std::thread::spawn(move || {
+            while let Some(server) = server.upgrade() {
+                let began = Instant::now();
+                if Connection::open(&server.database).is_ok() || began.elapsed() < QUICK {
+                    return server.silent.store(false, Relaxed);
+                }
+            }
+        });
+    }
+
+    fn reconnect(self: &Arc<Self>) -> Result<Connection> {
         loop {
             let began = Instant::now();
             match Connection::open(&self.database) {
@@ -161,6 +195,9 @@ impl Server {
                     return open::format(&connection).map(|_| connection);
                 }
                 Err(error) if self.down.lock().get_or_insert(began).elapsed() > PATIENCE => {
+                    if began.elapsed() >= QUICK {
+                        self.fall_silent();
+                    }
                     return Err(error);
                 }
                 Err(_) => {}

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::Row;
 
-use super::{Connection, Session, WRITE_STATE, text};
+use super::connection::Params;
+use super::{Connection, Session, text};
 use crate::TokenRow;
 use crate::content::{Hash, Node};
 use crate::error::{Error, Result};
 use crate::event::{nanos, timestamp};
 use crate::record::encode;
+
+const AT: &str = "WHERE sha256(space) = sha256($1) AND sha256(key) = sha256($2)";
 
 impl Session {
     pub fn content(&mut self, hashes: &[Hash]) -> Result<Vec<Node>> {
@@ -19,7 +22,7 @@ impl Session {
     }
 
     pub fn add_token(&mut self, token: &TokenRow) -> Result<()> {
-        self.transaction("BEGIN", |db| add_token(db, token))
+        self.once(|db| add_token(db, token))
     }
 
     pub fn tokens(&mut self) -> Result<Vec<TokenRow>> {
@@ -43,21 +46,29 @@ impl Session {
         old: Option<&str>,
         new: Option<&str>,
     ) -> Result<bool> {
-        self.transaction(WRITE_STATE, |db| {
-            let sql = "SELECT value FROM state
-                       WHERE sha256(space) = sha256($1) AND sha256(key) = sha256($2)";
-            let found = db.query(sql, &[&space.as_bytes(), &key.as_bytes()])?;
-            if found.first().map(|row| text(row, 0)).as_deref() != old {
-                return Ok(false);
+        let (space, key) = (space.as_bytes(), key.as_bytes());
+        let (old, new) = (old.map(str::as_bytes), new.map(str::as_bytes));
+        let add = "INSERT INTO state VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+        self.once(|db| {
+            let changed = |sql: &str, params: Params<'_>| Ok(db.execute(sql, params)? > 0);
+            match (old, new) {
+                (None, None) => Ok(!changed(&format!("SELECT FROM state {AT}"), &[&space, &key])?),
+                (None, Some(new)) => changed(add, &[&space, &key, &new]),
+                (Some(old), None) => changed(
+                    &format!("DELETE FROM state {AT} AND value = $3"),
+                    &[&space, &key, &old],
+                ),
+                (Some(old), Some(new)) => {
+                    let sql = format!("UPDATE state SET value = $4 {AT} AND value = $3");
+                    changed(&sql, &[&space, &key, &old, &new])
+                }
             }
-            set_state(db, space, key, new).map(|()| true)
         })
     }
 
     pub fn set_state(&mut self, space: &str, rows: &[(String, Option<String>)]) -> Result<()> {
-        self.transaction(WRITE_STATE, |db| {
-            rows.iter().try_for_each(|(key, value)| set_state(db, space, key, value.as_deref()))
-        })
+        let rows = rows.iter().map(|(key, value)| (&**key, value.as_deref())).collect();
+        self.once(|db| set_state(db, space, &rows))
     }
 }
 
@@ -94,18 +105,18 @@ pub(super) fn tokens(db: &Connection) -> Result<Vec<TokenRow>> {
     db.query(sql, &[])?.iter().map(token).collect()
 }
 
+/// It is one statement, so a node that freezes holds no lock.
 pub(super) fn set_state(
     db: &Connection,
     space: &str,
-    key: &str,
-    value: Option<&str>,
+    rows: &BTreeMap<&str, Option<&str>>,
 ) -> Result<()> {
-    let set = "INSERT INTO state VALUES ($1, $2, $3)
-               ON CONFLICT (sha256(space), sha256(key)) DO UPDATE SET value = $3";
-    let remove = "DELETE FROM state WHERE sha256(space) = sha256($1) AND sha256(key) = sha256($2)";
-    let (space, key) = (space.as_bytes(), key.as_bytes());
-    match value {
-        Some(value) => db.execute(set, &[&space, &key, &value.as_bytes()]).map(drop),
-        None => db.execute(remove, &[&space, &key]).map(drop),
-    }
+    let sql = "WITH given (k, v) AS (SELECT * FROM unnest($2::bytea[], $3::bytea[])),
+        removed AS (DELETE FROM state USING given
+            WHERE v IS NULL AND sha256(space) = sha256($1) AND sha256(key) = sha256(k))
+        INSERT INTO state SELECT $1, k, v FROM given WHERE v IS NOT NULL
+        ON CONFLICT (sha256(space), sha256(key)) DO UPDATE SET value = excluded.value";
+    let keys = Vec::from_iter(rows.keys().map(|key| key.as_bytes()));
+    let values = Vec::from_iter(rows.values().map(|value| value.map(str::as_bytes)));
+    db.execute(sql, &[&space.as_bytes(), &keys, &values]).map(drop)
 }

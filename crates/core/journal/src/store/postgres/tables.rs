@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use foldhash::HashSet;
 use futures_util::TryStreamExt;
 
-use super::append::{HEAD, Rows};
-use super::{Connection, READ, Session, WRITE, WRITE_STATE, WRITE_VIEW, runs, small, text};
+use super::append::HEAD;
+use super::rows::Rows;
+use super::{Connection, READ, Session, WRITE, WRITE_VIEW, runs, small, text};
 use crate::Line;
 use crate::content::{Hash, Node};
 use crate::error::{Error, Result};
@@ -24,11 +25,13 @@ impl Session {
         access: Access,
         work: impl FnOnce(&mut dyn Tables) -> Result<T>,
     ) -> Result<T> {
-        let patient = "SET LOCAL idle_in_transaction_session_timeout = 0";
+        let patient = "SET LOCAL idle_in_transaction_session_timeout = 0;
+                       SET LOCAL tcp_user_timeout = 0";
         let begin = match access {
-            Access::Read => format!("{READ}; {patient}"),
+            Access::Read => READ.into(),
+            Access::Export => format!("{READ}; {patient}"),
             Access::Write => WRITE.into(),
-            Access::Restore => [WRITE, WRITE_VIEW, WRITE_STATE, patient].join(";"),
+            Access::Restore => [WRITE, WRITE_VIEW, patient].join(";"),
         };
         self.transaction(&begin, |db| work(&mut Transaction(db)))
     }
@@ -53,7 +56,10 @@ impl Session {
                     Ok(db.query(sql, &[&table])?[0].get(0))
                 };
                 let before = file()?;
-                db.script(&format!("VACUUM FULL {table}"))?;
+                // While it waits for a reader of the table, all that come after it wait too.
+                db.script("SET lock_timeout = '10s'")?;
+                let rewritten = db.script(&format!("VACUUM FULL {table}"));
+                db.script("SET lock_timeout = 0").and(rewritten)?;
                 // A table that the role may not rewrite is skipped with a mere warning.
                 if file()? == before {
                     return Err(Error::Store(format!(
@@ -225,11 +231,12 @@ impl Tables for Transaction<'_> {
                 Row::Job { line, project, run } => new.ask(line, project, run),
                 Row::Token(token) => small::add_token(db, &token)?,
                 Row::State { space, key, value } => {
-                    small::set_state(db, &space, &key, Some(&value))?
+                    small::set_state(db, &space, &[(&*key, Some(&*value))].into())?
                 }
             }
         }
-        new.write(db, &runs, false)?;
+        new.runs = runs::Columns::of(&runs);
+        new.write(db, false)?;
         let view = "INSERT INTO view_rows SELECT * FROM unnest($1::bytea[], $2::bytea[])";
         db.execute(view, &[&keys, &values])?;
         db.execute("UPDATE marks SET reached = $1 WHERE reached < $1", &[&reached]).map(drop)

@@ -9,27 +9,55 @@ use crate::error::Result;
 use crate::event::nanos;
 use crate::list::{Page, Position, among};
 use crate::record::encode;
-use crate::runs::{Run, RunFilter};
+use crate::runs::{Listed, Run, RunFilter};
 use crate::store::append::RunRow;
 use crate::store::terms::Key;
+
+/// How many runs of a lane one step of a search looks through. Appends wait meanwhile.
+const REACH: usize = 4096;
+
+/// The words of a search, and how they are written in JSON.
+struct Words<'a>(&'a [String], Vec<String>);
+
+impl<'a> Words<'a> {
+    fn new(words: &'a [String]) -> Self {
+        let written = words.iter().map(encode).map(|json| json[1..json.len() - 1].into());
+        Self(words, written.collect())
+    }
+
+    /// Few tallies have to be parsed. What is searched comes before the run's start.
+    fn are_in(&self, tally: &str) -> bool {
+        let head = tally.split_once(r#""started_at":"#).map_or(tally, |(head, _)| head);
+        let head = head.to_lowercase();
+        let has_all = |row: RunRow| {
+            let text = row.tally.run.words();
+            self.0.iter().all(|word| text.contains(word))
+        };
+        self.0.is_empty()
+            || (self.1.iter().all(|word| head.contains(word))
+                && RunRow::read(0, tally.as_bytes()).is_some_and(has_all))
+    }
+}
 
 impl Database {
     /// One index serves every filter. It keeps the runs of each *lane* (a project, a status and a
     /// target) in order, and a page is the newest of what the matching lanes offer.
-    pub fn runs(&mut self, filter: &RunFilter, page: Page) -> Result<Vec<(Position, Run)>> {
+    pub fn runs(&mut self, filter: &RunFilter, page: Page) -> Result<Listed> {
+        let words = Words::new(&filter.words);
         self.transaction(READ, |db, _| {
             let mut next_lane = db.prepare_cached(
                 "SELECT project, status, target FROM runs
                  WHERE (project, status, target, started) >= (?, ?, ?, 9223372036854775807)
                  ORDER BY project, status, target, started LIMIT 1",
             )?;
-            let mut in_lane = db.prepare_cached(
-                "SELECT started, seq FROM runs WHERE project = ? AND status = ? AND target = ?
-                 AND started BETWEEN ?4 AND ?5 AND (started < ?5 OR seq < ?6)
-                 ORDER BY started DESC, seq DESC LIMIT ?7",
-            )?;
+            let tally = if filter.words.is_empty() { "''" } else { "tally" };
+            let mut in_lane = db.prepare_cached(&format!(
+                "SELECT started, seq, {tally} FROM runs WHERE project = ? AND status = ?
+                 AND target = ? AND started BETWEEN ?4 AND ?5 AND (started < ?5 OR seq < ?6)
+                 ORDER BY started DESC, seq DESC"
+            ))?;
             let [before, before_seq, _] = page.after.unwrap_or([i64::MAX; 3]);
-            let mut newest: Vec<(i64, i64)> = Vec::new();
+            let (mut newest, mut horizon) = (Vec::<Position>::new(), None);
             let mut lane: (String, String, String) = Default::default();
             while let Some(next) = next_lane.query_row(lane, |row| row.try_into()).optional()? {
                 lane = next;
@@ -38,21 +66,33 @@ impl Database {
                     && filter.status.is_none_or(|wanted| wanted.as_str() == status)
                     && filter.target.as_ref().is_none_or(|wanted| wanted == target)
                 {
-                    let floor = newest.get(page.fetch - 1).map_or(i64::MIN, |oldest| oldest.0);
-                    let limit = page.fetch as i64;
-                    let bounds = params![project, status, target, floor, before, before_seq, limit];
-                    for row in in_lane.query_map(bounds, |row| row.try_into())? {
-                        newest.push(row?);
+                    let floor = newest.get(page.fetch - 1).copied().max(horizon);
+                    let floor = floor.map_or(i64::MIN, |oldest| oldest[0]);
+                    let bounds = params![project, status, target, floor, before, before_seq];
+                    let (mut rows, mut seen, full) =
+                        (in_lane.query(bounds)?, 0, newest.len() + page.fetch);
+                    while newest.len() < full
+                        && seen < REACH
+                        && let Some(row) = rows.next()?
+                    {
+                        let place = || -> Result<Position> { Ok([row.get(0)?, row.get(1)?, 0]) };
+                        if words.are_in(row.get_ref(2)?.as_str().unwrap_or_default()) {
+                            newest.push(place()?);
+                        }
+                        seen += 1;
+                        if seen == REACH {
+                            horizon = horizon.max(Some(place()?));
+                        }
                     }
                     newest.sort_by(|a, b| b.cmp(a));
                     newest.truncate(page.fetch);
                 }
             }
             let mut runs = Vec::new();
-            for (started, seq) in newest {
-                runs.extend(load(db, seq)?.map(|row| ([started, seq, 0], row.tally.run)));
+            for place in newest.into_iter().filter(|place| Some(*place) >= horizon) {
+                runs.extend(load(db, place[1])?.map(|row| (place, row.tally.run)));
             }
-            Ok(runs)
+            Ok(Listed { runs, horizon })
         })
     }
 

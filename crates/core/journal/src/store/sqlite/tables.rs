@@ -20,7 +20,7 @@ impl Database {
         access: Access,
         work: impl FnOnce(&mut dyn Tables) -> Result<T>,
     ) -> Result<T> {
-        let begin = if access == Access::Read { READ } else { WRITE };
+        let begin = if matches!(access, Access::Read | Access::Export) { READ } else { WRITE };
         self.transaction(begin, |db, index| work(&mut Transaction { db, index }))
     }
 
