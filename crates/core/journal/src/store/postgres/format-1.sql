@@ -104,7 +104,8 @@ BEGIN
         PERFORM pg_advisory_xact_lock(1346980942, 1);
         PERFORM FROM marks WHERE reached <= last_seq AND sweeps = last_sweeps
             AND NOT EXISTS (SELECT FROM log WHERE seq > last_seq)
-            AND tallies = ARRAY(SELECT tally FROM runs WHERE key = ANY(run_keys) ORDER BY seq);
+            AND tallies = ARRAY(SELECT tally FROM (
+                SELECT seq, tally FROM runs WHERE key = ANY(run_keys) OFFSET 0) found ORDER BY seq);
         IF NOT FOUND THEN RETURN NULL; END IF;
         IF new_keys <> '{}' THEN
             PERFORM FROM log WHERE key = ANY(new_keys);
