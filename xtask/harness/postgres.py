@@ -43,6 +43,8 @@ class Postgres:
         self.data = self.folder / "data"
         options = ["--auth=scram-sha-256", f"--pwfile={self.file('password', PASSWORD)}"]
         options += ["--username=pillion", "--encoding=UTF8", "--no-locale", "--no-sync"]
+        # A debug build spends a long time on each login at the usual 4,096.
+        options += ["--set=scram_iterations=16"]
         lab.run(*AS_OWNER, self.program("initdb"), self.data, *options, cwd=self.folder)
         self.start()
         self.url = self.database()

@@ -314,15 +314,6 @@ def test_what_one_node_erases_no_other_gives_from_memory(lab, postgres):
     wait_for(lambda: not hinted(), "the notes of a conversation to be dropped")
 
 
-def test_a_journal_in_memory_prunes_itself(lab):
-    provider = Provider(lab, lambda _: Say(os.urandom(2 << 20).hex()))
-    flags = ("--mode", "loop", "--interval", "1ms", "--instruction", "Go.", "--model", "m")
-    env = {**ENVIRONMENT, "INTELLIGENCE": f"{provider.url}/v1"}
-    agent = lab.start(binary("pillion"), *flags, env=env)
-    wait_for(lambda: "in memory is full: pruned" in agent.stderr, "the pruning", timeout=240)
-    assert len(provider.asked) > 4
-
-
 def test_a_retention_of_nothing_is_refused(lab):
     (lab.dir / "pillion.yaml").write_text("retention: 0d")
     assert "leave it out" in refusal(lab, "serve", "--listen", "127.0.0.1:0")

@@ -16,7 +16,7 @@ use super::{Postgres, describe};
 use crate::error::{Error, Result};
 
 /// After this long without a reply, we find out whether the server is busy or gone.
-const SILENCE: Duration = Duration::from_secs(5);
+const SILENCE: Duration = Duration::from_secs(10);
 
 /// Every statement is written for an index, and its plan must suit a table that was empty when the
 /// plan was made. A node that freezes or is cut off in a transaction loses it, so that the others

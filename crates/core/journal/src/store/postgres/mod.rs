@@ -57,6 +57,8 @@ pub(crate) struct Server {
     down: Mutex<Option<Instant>>,
     /// Whether trying it only wastes time. A thread then waits for it to answer.
     silent: AtomicBool,
+    /// When it last did some work for us.
+    heard: Mutex<Option<Instant>>,
     /// One session at a time asks for the lock of the log, and of the view. A node that froze with
     /// several in line would be given the lock once for each.
     turns: [Mutex<()>; 2],
@@ -107,6 +109,7 @@ impl Session {
             }
             tries += 1;
             if !db.is_lost() {
+                *self.server.heard.lock() = Some(Instant::now());
                 return done;
             }
             self.drop_lost();
@@ -161,8 +164,8 @@ impl Session {
 
 impl Server {
     pub fn new(database: Postgres) -> Arc<Self> {
-        let (down, silent, turns) = Default::default();
-        Arc::new(Self { database: Arc::new(database), down, silent, turns })
+        let (down, silent, heard, turns) = Default::default();
+        Arc::new(Self { database: Arc::new(database), down, silent, heard, turns })
     }
 
     pub fn session(self: &Arc<Self>) -> Session {
@@ -171,7 +174,9 @@ impl Server {
 
     /// Has all work fail at once, until the server lets a connection in or is quick to refuse it.
     fn fall_silent(self: &Arc<Self>) {
-        if self.silent.swap(true, Relaxed) {
+        // A server that is only slow to let new connections in still serves the others.
+        let serves = self.heard.lock().is_some_and(|heard| heard.elapsed() < PATIENCE);
+        if serves || self.silent.swap(true, Relaxed) {
             return;
         }
         let server = Arc::downgrade(self);
