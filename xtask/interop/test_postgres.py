@@ -287,7 +287,8 @@ def test_a_format_1_file_goes_through_postgres_and_back(lab, postgres, pytestcon
 def test_what_one_node_erases_no_other_gives_from_memory(lab, postgres):
     provider = Provider(lab, lambda _: Say("Yes."))
     knowledge = {"embedding_model": "none", "inject": True}
-    config = {**AGENT, "knowledge": knowledge, "bridges": [ECHO, *provider.bridges()]}
+    agent = {"name": "support", "type": "agent", "config": {"model": "gpt"}}
+    config = {"agent": "support", "knowledge": knowledge, "bridges": [*provider.bridges(), agent]}
     first, second = (Node(lab, config, "--store", postgres.url) for _ in range(2))
 
     def hinted():
