@@ -40,3 +40,8 @@ pub use pillion_eval::{evidence, target};
 pub use pillion_experience as experience;
 pub use pillion_journal as journal;
 pub use pillion_wire::*;
+
+/// Runs the example of the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/bus.md")]
+struct Manual;
