@@ -365,6 +365,30 @@ def test_operate(page):
     assert page.follow("--certs")[0].stdout.startswith("ready")
 
 
+@follows("docs/deploy.md")
+def test_deploy(page):
+    broker = start_nats(page.lab).partition("//")[2]
+    page.instead |= {
+        "/etc/pillion/pillion.yaml": str(page.write("etc/pillion.yaml", ECHOES)),
+        "/var/lib/pillion": str(page.dir / "data"),
+        "0.0.0.0:7700": page.env["PILLION_LISTEN"],
+        "postgres://pillion:PASSWORD@db.internal/agents": Postgres(page.lab).url,
+        **{f"{host}.internal:4222": broker for host in "abc"},
+    }
+    *_, node = page.follow("token create")
+    ask(page, "echo", "Before the move")
+    page.follow("pillion import")
+    assert node.wait() == 0
+
+    page.save("STORE_URL", "etc/pillion.yaml", before=ECHOES)
+    node = page.type("pillion serve")
+    assert "record in postgres" in node.stderr
+    assert "Before the move" in page.says("pillion runs list")
+    assert "shop-agent" in page.says("pillion token list")
+    page.follow("lame-duck")
+    assert node.wait() == 0
+
+
 @follows("docs/console.md")
 def test_console(page):
     assert page.follow("pillion console")[1].stdout.startswith(f"{page.url}/#/sign-in")
