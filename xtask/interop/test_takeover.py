@@ -59,6 +59,24 @@ def test_a_killed_nodes_job_is_taken_over(lab, postgres):
     assert second.get("/v1/runs/r")["run"]["status"] == "completed"
 
 
+def test_a_run_that_is_erased_while_a_model_reads_it_leaves_nothing(lab, postgres):
+    erased = threading.Event()
+    lab.callback(erased.set)
+    provider = Provider(lab, lambda _: erased.wait() and Say('{"lessons": []}'))
+    config = {**AGENT, "bridges": [ECHO, *provider.bridges()], "extraction": {"model": "gpt"}}
+    node = Node(lab, config, "--store", postgres.url)
+    call = reported("r", "tool.completed", tool="refund_order", output="ok")
+    report(node, [reported("r", "run.started", prompt="Go"), call, reported("r", "run.completed")])
+    wait_for(lambda: provider.asked, "the model to be asked")
+    node.cli("runs", "erase", "r")
+    erased.set()
+    reading = "SELECT count(*) FROM pillion.runs WHERE due IS NOT NULL"
+    wait_for(lambda: node.get("/v1/runs") and postgres.sql(reading) == "0", "the model's answer")
+    assert node.process.stop() == 0
+    node.start()
+    assert node.get(EVENTS, run="r")["events"] == []
+
+
 def test_one_managed_agent_takes_each_tick(lab, postgres):
     provider = Provider(lab, lambda _: Say("Done."))
     env = {**ENVIRONMENT, "INTELLIGENCE": f"{provider.url}/v1", "PILLION_STORE": postgres.url}

@@ -61,7 +61,9 @@ impl Record {
     /// Whether `run` is still in the record.
     pub async fn has(&self, run: &RunId) -> Result<bool, Error> {
         let (project, run) = (Some(self.project.clone()), Some(run.to_string()));
-        let query = EventQuery { project, run, limit: Some(1), ..EventQuery::default() };
+        // What is learnt from a run names it too, and may arrive after it has been erased.
+        let types = Some(format!("{TYPES},run.gap"));
+        let query = EventQuery { project, run, types, limit: Some(1), ..EventQuery::default() };
         Ok(self.journal.events(query, &Scope::All).await?.count > 0)
     }
 

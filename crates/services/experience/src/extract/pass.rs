@@ -178,7 +178,15 @@ impl<'a> Pass<'a> {
         own.map(EventData::of)
     }
 
+    /// A run that has been erased since it was read teaches nothing.
     pub async fn store(&mut self) -> Result<()> {
+        if let Some(first) = self.events[..self.stored].first() {
+            let (journal, source) = (self.experience.journal(), Some(&*first.source.id));
+            let found = journal.event(&first.event_id, Some(self.project), source, &Scope::All);
+            if found.await?.is_none() {
+                self.events.truncate(self.stored);
+            }
+        }
         for batch in self.events[self.stored..].chunks(Batch::MAX_EVENTS) {
             let done = self.experience.journal().ingest(batch.to_vec(), &Scope::All).await?;
             if let Some(why) = done.results.into_iter().find_map(|result| result.error) {
