@@ -16,6 +16,10 @@ mod operation;
 mod record;
 mod runtime;
 
+// The allocator of the `pillion` binary. Python keeps its own.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
