@@ -39,6 +39,18 @@ def test_the_api(lab):
     assert tests.wait(600) == 0, tests.stdout
 
 
+def test_the_command_loads_none_of_the_api(lab):
+    script = """
+        import sys, pillion.__main__
+        assert "asyncio" not in sys.modules
+        assert "Node" in dir(pillion) and not hasattr(pillion, "Nothing")
+        from pillion import *
+        assert Bus is pillion.Bus
+    """
+    process = python(lab, script)
+    assert process.wait() == 0, process.stderr
+
+
 def test_the_stubs_match_the_module(lab):
     assert list(wheel.environment().glob("lib/*/site-packages/pillion/py.typed"))
     (lab.dir / "allowed").write_text("pillion._native.__all__\n")

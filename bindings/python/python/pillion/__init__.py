@@ -4,32 +4,24 @@ A `Bus` alone carries calls, streams and events. A `Node` adds bridges, the reco
 doors. A `Client` reports events to a node in another process, and asks it for hints.
 """
 
-from pillion._agent import Observer
-from pillion._bridge import Bridge, BridgeContext, BridgeSpec
-from pillion._bus import Bus, Events
-from pillion._error import Error
-from pillion._handlers import Call, Registration, current_call
-from pillion._native import VERSION, Message
-from pillion._node import Node, serve_target
-from pillion._record import Client, Hint, Hints
+from importlib import import_module as _import
+from typing import TYPE_CHECKING
+
+from pillion._native import VERSION
 
 __version__ = VERSION
 
-__all__ = [
-    "Bridge",
-    "BridgeContext",
-    "BridgeSpec",
-    "Bus",
-    "Call",
-    "Client",
-    "Error",
-    "Events",
-    "Hint",
-    "Hints",
-    "Message",
-    "Node",
-    "Observer",
-    "Registration",
-    "current_call",
-    "serve_target",
-]
+if TYPE_CHECKING:
+    from pillion._api import *  # noqa: F403
+else:
+    # The command needs none of these names, and importing asyncio would be most of its start-up.
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            api = _import("pillion._api")
+            globals().update({key: getattr(api, key) for key in [*api.__all__, "__all__"]})
+        if name not in globals():
+            raise AttributeError(f"module 'pillion' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})
