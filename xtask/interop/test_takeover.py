@@ -77,6 +77,24 @@ def test_a_run_that_is_erased_while_a_model_reads_it_leaves_nothing(lab, postgre
     assert node.get(EVENTS, run="r")["events"] == []
 
 
+def test_erasing_a_run_takes_the_call_that_read_it_and_no_other(lab):
+    provider = Provider(lab, lambda _: Say('{"lessons": []}'))
+    config = {**AGENT, "bridges": [ECHO, *provider.bridges()], "extraction": {"model": "gpt"}}
+    node = Node(lab, config)
+    for run in ("gone", "kept"):
+        begin = reported(run, "run.started", prompt=f"Refund the order of {run}@example.com")
+        call = reported(run, "tool.completed", tool="refund_order", output="ok")
+        report(node, [begin, call, reported(run, "run.completed")])
+        done = {"run": run, "type": "knowledge.extraction.completed"}
+        wait_for(lambda done=done: node.get(EVENTS, **done)["events"], "the extraction")
+    node.cli("runs", "erase", "gone")
+    assert node.process.stop() == 0
+    stored = b"".join(file.read_bytes() for file in node.data.glob("journal*"))
+    assert b"gone@example.com" not in stored
+    assert b"kept@example.com" in stored
+    assert b"run-extract-" in stored
+
+
 def test_one_managed_agent_takes_each_tick(lab, postgres):
     provider = Provider(lab, lambda _: Say("Done."))
     env = {**ENVIRONMENT, "INTELLIGENCE": f"{provider.url}/v1", "PILLION_STORE": postgres.url}

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use pillion_wire::Text;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::Result;
 use crate::record::Record;
@@ -62,6 +63,11 @@ pub struct Extraction {
 impl Extraction {
     /// How the id of such a call's own run begins. Those runs are asides.
     pub const RUN_PREFIX: &str = "run-extract-";
+
+    /// How it begins when `run` is read. The call holds that run's text, and is erased with it.
+    pub fn prefix_for(run: &str) -> String {
+        format!("{}{:016x}-", Self::RUN_PREFIX, xxh3_64(run.as_bytes()))
+    }
 }
 
 impl Journal {

@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::error::{Error, Result};
 use crate::event::{nanos, timestamp};
+use crate::jobs::Extraction;
 use crate::list::{Filter, Page};
 use crate::record::Record;
 use crate::store::tables::{Access, Only, Tables};
@@ -80,6 +81,7 @@ impl Journal {
             let turns = Filter { projects: projects.clone(), source, task, ..Filter::default() };
             let turns = self.store.events(turns, Page::ALL).await?.into_iter();
             runs.extend(turns.map(|(_, event)| event.context.run).filter(|run| !run.is_empty()));
+            runs.extend(runs.iter().map(|run| Extraction::prefix_for(run)).collect::<Vec<_>>());
         }
         let mut pass = Pass::new(projects, Rule::Erase(runs));
         // An earlier pass may have been interrupted before its sweep.
@@ -132,7 +134,7 @@ impl Journal {
 enum Rule {
     /// What was over by this time.
     Old(i64),
-    /// These runs, or all.
+    /// These runs, or all. An [`Extraction::prefix_for`] stands for every run that begins with it.
     Erase(Option<HashSet<String>>),
 }
 
@@ -193,7 +195,10 @@ impl Pass {
         named
             && match (&self.rule, record) {
                 (Rule::Erase(only), _) => only.as_ref().is_none_or(|only| {
-                    only.contains(run) || task(record).is_some_and(|task| only.contains(task))
+                    let read = run.rfind('-').filter(|_| run.starts_with(Extraction::RUN_PREFIX));
+                    only.contains(run)
+                        || read.is_some_and(|end| only.contains(&run[..=end]))
+                        || task(record).is_some_and(|task| only.contains(task))
                 }),
                 // These say only that a run has been read.
                 (_, Record::Event(event)) if event.r#type.starts_with("knowledge.extraction.") => {

@@ -70,10 +70,16 @@ pub struct Reading {
 }
 
 impl Reader {
-    pub async fn read(&self, project: &str, material: &Material<'_>) -> Result<Reading, String> {
+    pub async fn read(
+        &self,
+        project: &str,
+        run: &str,
+        material: &Material<'_>,
+    ) -> Result<Reading, String> {
         let mark = Extraction { project: project.to_owned().into() };
+        let prefix = Extraction::prefix_for(run);
         let model = self.model.clone().preparing(move |mut call| {
-            let id = format!("{}{}", Extraction::RUN_PREFIX, uuid::Uuid::now_v7().simple());
+            let id = format!("{prefix}{}", uuid::Uuid::now_v7().simple());
             call.run = RunId::new(id).ok().map(|id| (id, Link::Root));
             call.extensions.insert(mark.clone());
             call

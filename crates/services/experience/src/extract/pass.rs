@@ -95,8 +95,9 @@ impl Extractor {
             let known = pass.known(run.task_text()).await?;
             let lived = pass.events.iter().filter(|event| event.source.id != SOURCE);
             let events = lived.map(|event| &*event.event_id).collect();
-            let read =
-                reader.read(project, &Material { run: &run, events, known, offers: &offers }).await;
+            let read = reader
+                .read(project, id, &Material { run: &run, events, known, offers: &offers })
+                .await;
             reading = match read {
                 Ok(reading) => reading,
                 Err(error) => return pass.fail(&error).await,
