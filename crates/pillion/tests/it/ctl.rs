@@ -22,7 +22,7 @@ fn invoke(folder: &Folder, target: &str) -> Background {
 fn run_with(folder: &Folder, field: &str) -> Value {
     let mut run = Value::Null;
     eventually(|| {
-        run = folder.json(&["ctl", "status"])["inventory"]["nodes"][0].take();
+        run = folder.json(&["ctl", "status"])["inventory"]["nodes"][0].clone();
         run[field] == 1
     });
     run
