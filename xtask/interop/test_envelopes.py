@@ -34,20 +34,28 @@ async def wire(nats):
 
 
 async def tap(wire, subject):
-    """Subscribes, and gives a function that waits for the next message as JSON."""
+    """Subscribes, and gives a function that waits for the next envelope as JSON."""
     subscription = await wire.subscribe(subject)
     await wire.flush()
+    waiting, answers = [], set()
 
     async def next_message():
-        return json.loads((await subscription.next_msg(PATIENCE)).data)
+        while not waiting:
+            message = await subscription.next_msg(PATIENCE)
+            # Only between Pillion nodes: they announce themselves, and frames may share a message.
+            if "._fleet." in message.subject and ".invoke." not in message.subject:
+                answers.add(message.reply)
+            elif message.subject not in answers:
+                waiting.extend(filter(None, message.data.split(b"\x1e")))
+        return json.loads(waiting.pop(0))
 
     return next_message
 
 
 async def test_every_kind_of_envelope_on_nats_fits_the_schema(lab, nats, sdk, wire, validate):
+    next_message = await tap(wire, ">")
     start_library_peer(lab, nats)
     node = Node(lab, {"bridges": [ECHO]}, "--nats", nats)
-    next_message = await tap(wire, ">")
 
     await sdk.invoke("echo", {"text": "hello"})
     for target in ("spell", "stumble"):
