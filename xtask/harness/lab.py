@@ -23,7 +23,8 @@ PATIENCE = 60.0
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("PILLION_")}
 
 # Children have process groups of their own, so these signals must unwind the stack as Ctrl-C does.
-for ending in (signal.SIGTERM, signal.SIGHUP):
+# A background job starts with SIGINT ignored, and without a handler its children would too.
+for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
     signal.signal(ending, signal.default_int_handler)
 
 
