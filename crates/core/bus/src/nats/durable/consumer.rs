@@ -19,7 +19,10 @@ use crate::nats::{failed, silent};
 const PULL_BYTES: usize = 4 << 20;
 
 /// How long one request waits. A server that dies forgets it without a word.
-const LONGEST_REQUEST: Duration = Duration::from_secs(2);
+///
+/// Server 2.9 counts an attempt and delivers nothing if a request expires just as an event is due
+/// again. So our waits are not whole seconds, which those of users mostly are.
+const LONGEST_REQUEST: Duration = Duration::from_millis(1730);
 
 /// A pulled message keeps the subject that it was stored under, so it cannot go to a mailbox.
 pub struct Puller {

@@ -156,6 +156,8 @@ impl Bus {
             return log.tell(subject, "+ACK".into()).await;
         }
         let delay = backoff(Duration::from_secs(1), Duration::from_secs(60), at.attempt as u32);
+        // Out of step with a pull that begins now: see `consumer::LONGEST_REQUEST`.
+        let delay = delay + Duration::from_millis(250);
         log.tell(subject, format!("-NAK {}", json!({"delay": delay.as_nanos() as u64}))).await
     }
 

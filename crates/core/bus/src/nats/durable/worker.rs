@@ -12,8 +12,9 @@ use super::group::{Delivery, Group, Member};
 use crate::call::{self, Handler};
 use crate::{Bus, Call, Intake, Registration, Reply};
 
-/// How long one pull waits, and so how long a drain may wait for it.
-const POLL: Duration = Duration::from_secs(1);
+/// How long one pull waits, and so how long a drain may wait for it. It must not end just as an
+/// event is due again: see `consumer::LONGEST_REQUEST`.
+const POLL: Duration = Duration::from_millis(730);
 
 /// How many handled events a subscription remembers.
 const REMEMBERED: usize = 4096;
