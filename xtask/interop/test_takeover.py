@@ -78,7 +78,7 @@ def test_a_run_that_is_erased_while_a_model_reads_it_leaves_nothing(lab, postgre
 
 
 def test_erasing_a_run_takes_the_call_that_read_it_and_no_other(lab):
-    provider = Provider(lab, lambda _: Say('{"lessons": []}'))
+    provider = Provider(lab, lambda _: Say('{"candidates": []}'))
     config = {**AGENT, "bridges": [ECHO, *provider.bridges()], "extraction": {"model": "gpt"}}
     node = Node(lab, config)
     for run in ("gone", "kept"):
