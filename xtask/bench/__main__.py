@@ -4,15 +4,15 @@ import importlib
 import os
 import pkgutil
 import re
-import statistics
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 from bench import rows as families
-from bench.row import Row, Sides
+from bench.row import Figure, Row, Sides
 from harness.lab import Lab
 
-COLUMNS = ["Row", "Work", "Pillion", "Peer", "Bare Rust", "Ratio", "Target", "Result"]
+COLUMNS = ["Row", "Work", "Pillion", "p50", "p99", "Peak", "Peer", "Bare Rust", "Ratio", "Target"]
 
 
 def main(seconds: int, rounds: int, names: list[str]) -> None:
@@ -33,28 +33,41 @@ def select(names: tuple[str, ...]) -> list[Row]:
     return [row for row in rows if row.name.startswith(names or "")]
 
 
-def measure(row: Row, seconds: int, rounds: int) -> Sides[float]:
+def measure(row: Row, seconds: int, rounds: int) -> Sides[Figure]:
+    """Gives each side's round with the median value."""
     with Lab() as lab:
         sides = {name: side for name, side in vars(row.prepare(lab)).items() if side}
         taken = [{name: side(seconds) for name, side in sides.items()} for _ in range(rounds)]
-    return Sides(**{name: statistics.median(each[name] for each in taken) for name in sides})
+    ranked = {name: sorted((it[name] for it in taken), key=attrgetter("value")) for name in sides}
+    return Sides(**{name: figures[rounds // 2] for name, figures in ranked.items()})
 
 
-def cells(row: Row, figures: Sides[float]) -> list[str]:
-    def amount(figure: float | None) -> str:
-        return f"{number(figure)}{row.unit}" if figure else ""
+def cells(row: Row, figures: Sides[Figure]) -> list[str]:
+    def amount(figure: Figure | None) -> str:
+        return f"{number(figure.value)}{row.unit}" if figure else ""
 
+    ours, peer = figures.ours, figures.peer
     times = "\N{MULTIPLICATION SIGN}"
+    bound = f"{'≤' if row.at_most else '≥'} {row.target or 0:g}{times if peer else row.unit}"
     return [
         f"`{row.name}`",
         row.work,
-        amount(figures.ours),
-        f"{amount(figures.peer)}, {row.peer}" if figures.peer else "",
+        amount(ours),
+        duration(ours.p50) if ours.p50 else "",
+        duration(ours.p99) if ours.p99 else "",
+        f"{ours.peak / 2**20:,.0f} MiB" if ours.peak else "",
+        f"{amount(peer)}, {row.peer}" if peer else "",
         amount(figures.ceiling),
-        f"{number(figures.ours / figures.peer)}{times}" if figures.peer else "",
-        f"{'≤' if row.at_most else '≥'} {row.target:g}{times if figures.peer else row.unit}",
-        row.verdict(figures),
+        f"{number(ours.value / peer.value)}{times}" if peer else "",
+        f"{bound}, {row.verdict(figures)}" if row.target else "",
     ]
+
+
+def duration(seconds: float) -> str:
+    for scale, unit in ((1, "s"), (1e-3, "ms")):
+        if seconds >= scale * 0.9995:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
 
 
 def number(value: float) -> str:

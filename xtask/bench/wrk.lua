@@ -1,14 +1,16 @@
--- Arguments: a bearer token, the text that each reply must contain, and a JSON body or "".
--- The last line printed is the replies per second. One wrong or lost reply fails the run.
+-- Arguments: a bearer token, and a folder with the files `expect`, which each reply must contain,
+-- and `body`, which is JSON or empty.
+-- The last line printed is the replies per second, p50 and p99. One wrong or lost reply fails the run.
 
 local expected
 
 function init(args)
   wrk.headers["Authorization"] = "Bearer " .. args[1]
-  expected = args[2]
-  if args[3] ~= "" then
+  expected = io.open(args[2] .. "/expect"):read("*a")
+  local body = io.open(args[2] .. "/body"):read("*a")
+  if body ~= "" then
     wrk.method = "POST"
-    wrk.body = args[3]
+    wrk.body = body
     wrk.headers["Content-Type"] = "application/json"
     wrk.headers["Accept"] = "application/json, text/event-stream"
   end
@@ -25,10 +27,11 @@ function response(status, _, body)
   end
 end
 
-function done(summary)
+function done(summary, latency)
   local errors = summary.errors
   if summary.requests == 0 or errors.connect + errors.read + errors.write + errors.timeout > 0 then
     fail("requests went unanswered")
   end
-  print(summary.requests / summary.duration * 1e6)
+  local rate = summary.requests / summary.duration * 1e6
+  print(rate, latency:percentile(50) / 1e6, latency:percentile(99) / 1e6)
 end

@@ -126,7 +126,7 @@ class Process:
         """Signals this process alone."""
         self._child.send_signal(number)
 
-    def wait(self, timeout: float = PATIENCE) -> int:
+    def wait(self, timeout: float | None = PATIENCE) -> int:
         return self._child.wait(timeout)
 
     def stop(self, number: signal.Signals = signal.SIGTERM) -> int:

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from bench.row import CALLERS, LARGE, SMALL, Measure, Row, Sides, payload
+from bench.row import CALLERS, LARGE, SMALL, Figure, Measure, Row, Sides, payload
 from harness.lab import Lab
 from harness.peers import PROGRAMS, binary, peer, start_nats
 
@@ -16,7 +16,7 @@ def sdk() -> list[Path]:
 def in_memory(lab: Lab, work: str) -> Sides[Measure]:
     def side(*program: Path) -> Measure:
         load = ("call", work, payload(SMALL), CALLERS)
-        return lambda seconds: float(lab.run(*program, *load, seconds))
+        return lambda seconds: Figure.printed(lab.run(*program, *load, seconds))
 
     return Sides(side(binary("driver")), side(*sdk()))
 
@@ -25,13 +25,13 @@ def over_nats(lab: Lab, work: str, size: int = SMALL, callers: int = CALLERS) ->
     def side(*program: Path, prefix: str = "") -> Measure:
         nats = start_nats(lab)
 
-        def measure(seconds: int) -> float:
+        def measure(seconds: int) -> Figure:
             # A new responder for each round, since the count of events starts from zero.
             responder = lab.start(*program, f"{prefix}serve", nats)
             responder.wait_for_output("ready")
             rate = lab.run(*program, f"{prefix}call", work, payload(size), callers, seconds, nats)
             responder.stop()
-            return float(rate)
+            return Figure.printed(rate)
 
         return measure
 

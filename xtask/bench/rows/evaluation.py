@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from bench.row import SMALL, Measure, Row, Sides, text
+from bench.row import SMALL, Figure, Measure, Row, Sides, text
 from harness.isolation import loopback_only
 from harness.lab import Arg, Lab, free_port
 from harness.peers import PROGRAMS, binary, peer
@@ -16,10 +16,10 @@ AT_ONCE = 16
 SWITCHED_OFF = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
 
 # Makes a row's figure of the seconds and the peak resident KiB of one whole command.
-Figure = Callable[[float, int], float]
+Score = Callable[[float, int], float]
 
 
-def evaluation(lab: Lab, figure: Figure) -> Sides[Measure]:
+def evaluation(lab: Lab, figure: Score) -> Sides[Measure]:
     node, promptfoo = (
         peer("node-26") / "bin/node",
         peer("promptfoo") / "node_modules/.bin/promptfoo",
@@ -33,13 +33,13 @@ def evaluation(lab: Lab, figure: Figure) -> Sides[Measure]:
     env |= {"PATH": os.environ["PATH"], "HOME": str(lab.dir)}
 
     def side(passed: str, *command: Arg) -> Measure:
-        def measure(_seconds: int) -> float:
+        def measure(_seconds: int) -> Figure:
             started = time.monotonic()
             said = lab.run(gnu_time, "-f", "%M", "-o", "peak", *command, env=env, timeout=600)
             seconds = time.monotonic() - started
             if passed not in said.replace(",", ""):
                 raise AssertionError(f"not every case passed: {said[-2000:]}")
-            return figure(seconds, int((lab.dir / "peak").read_text()))
+            return Figure(figure(seconds, int((lab.dir / "peak").read_text())))
 
         # The first start makes the database, which a user pays for only once.
         measure(0)

@@ -1,6 +1,6 @@
 """Durable events beside bare JetStream, and three nodes beside one."""
 
-from bench.row import CALLERS, SMALL, Measure, Row, Sides, payload
+from bench.row import CALLERS, SMALL, Figure, Measure, Row, Sides, payload
 from harness.broker import Broker
 from harness.lab import Lab
 from harness.peers import binary, start_nats
@@ -11,11 +11,11 @@ PLACES = 16
 
 def durable(lab: Lab) -> Sides[Measure]:
     def side(command: str) -> Measure:
-        def measure(seconds: int) -> float:
+        def measure(seconds: int) -> Figure:
             # A new server for each round, so that every one begins with an empty stream.
             with Lab() as own:
                 load = ("invoke", payload(SMALL), CALLERS, seconds, Broker(own).url)
-                return float(lab.run(binary("driver"), command, *load))
+                return Figure.printed(lab.run(binary("driver"), command, *load))
 
         return measure
 
@@ -28,7 +28,7 @@ def nodes(lab: Lab) -> Sides[Measure]:
         for _ in range(count):
             lab.start(binary("driver"), "limited-serve", nats, PLACES).wait_for_output("ready")
         load = ("limited-call", "invoke", payload(SMALL), count * PLACES)
-        return lambda seconds: float(lab.run(binary("driver"), *load, seconds, nats))
+        return lambda seconds: Figure.printed(lab.run(binary("driver"), *load, seconds, nats))
 
     return Sides(side(3), side(1))
 

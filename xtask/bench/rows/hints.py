@@ -12,7 +12,7 @@ import statistics
 import time
 from urllib.parse import urlsplit
 
-from bench.row import SMALL, Measure, Row, Sides, text
+from bench.row import SMALL, Figure, Measure, Row, Sides, text
 from harness.events import reported
 from harness.knowledge import HINTS, ask, propose, report
 from harness.lab import Lab
@@ -86,7 +86,7 @@ def asker(node: Node) -> Measure:
     headers = {"authorization": f"Bearer {node.token}", "content-type": "application/json"}
     bodies = itertools.cycle(json.dumps({"project": "default", "query": q}) for q in QUERIES)
 
-    def measure(seconds: int) -> float:
+    def measure(seconds: int) -> Figure:
         connection = http.client.HTTPConnection(urlsplit(node.url).netloc)
         times, end = [], time.perf_counter() + seconds
         while (began := time.perf_counter()) < end:
@@ -95,7 +95,7 @@ def asker(node: Node) -> Measure:
             times.append(time.perf_counter() - began)
             assert json.loads(reply)["count"] == 8
         connection.close()
-        return statistics.median(times) * 1e6
+        return Figure.of(times, statistics.median(times) * 1e6)
 
     return measure
 
@@ -104,7 +104,8 @@ def many_lessons(lab: Lab) -> Sides[Measure]:
     node = Node(lab, {})
     propose(node, {f"k{number}": TEXTS[number % len(TEXTS)] for number in range(100_000)})
     return Sides(
-        asker(node), lambda seconds: float(lab.run(binary("driver"), "embed", seconds, *QUERIES))
+        asker(node),
+        lambda seconds: Figure.printed(lab.run(binary("driver"), "embed", seconds, *QUERIES)),
     )
 
 

@@ -3,7 +3,7 @@
 import json
 from functools import partial
 
-from bench.row import LARGE, SMALL, Measure, Row, Sides, payload, text
+from bench.row import LARGE, SMALL, Figure, Measure, Row, Sides, payload, text
 from bench.rows.bus import sdk
 from bench.wrk import wrk
 from harness.lab import Lab, free_port
@@ -53,7 +53,7 @@ def mcp_door(lab: Lab) -> Sides[Measure]:
 def recorded(node: Node, measure: Measure) -> Measure:
     """Waits for the recorder after each round, since its backlog would slow the next side."""
 
-    def round_(seconds: int) -> float:
+    def round_(seconds: int) -> Figure:
         rate = measure(seconds)
         node.last_run()
         return rate

@@ -1,9 +1,10 @@
 """The journal on SQLite: durable ingest, and how writing and reading hold up as it grows."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from bench.row import SMALL, Measure, Row, Sides, payload, text
+from bench.row import SMALL, Figure, Measure, Row, Sides, payload, text
 from bench.wrk import wrk
 from harness.events import BATCH, EVENTS, reported
 from harness.lab import Arg, Lab
@@ -18,10 +19,10 @@ EVENTS_IN_A_RUN = 20
 def ingester(lab: Lab, *program: Arg, into: Path | None = None) -> Measure:
     """Writes into a new file in each round, unless a file is given."""
 
-    def measure(seconds: int) -> float:
+    def measure(seconds: int) -> Figure:
         file = into or lab.folder("ingest") / "events.db"
         events = seconds * EVENTS_FOR_A_SECOND
-        return float(lab.run(*program, file, payload(SMALL), events, timeout=600))
+        return Figure.printed(lab.run(*program, file, payload(SMALL), events, timeout=600))
 
     return measure
 
@@ -53,7 +54,7 @@ def read_run(lab: Lab) -> Sides[Measure]:
         shown = node.http.get(path)
         assert len(shown.json()["events"]) == EVENTS_IN_A_RUN
         rate = wrk(lab, f"{node.url}{path}", node.token, expect=shown.text, callers=1)
-        return lambda seconds: 1e6 / rate(seconds)
+        return lambda seconds: replace(it := rate(seconds), value=1e6 / it.value)
 
     return Sides(side(10_000), side(1_000))
 

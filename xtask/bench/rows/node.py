@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from bench.row import Measure, Row, Sides
+from bench.row import Figure, Measure, Row, Sides
 from harness.lab import Lab
 from harness.node import ECHO, Node
 
@@ -14,9 +14,9 @@ def idle_memory(lab: Lab) -> Sides[Measure]:
     # One recorded call, so that what is set up on first use counts too.
     node.invoke("echo", {"text": "hello"})
 
-    def resident(seconds: int) -> float:
+    def resident(seconds: int) -> Figure:
         time.sleep(seconds)
-        return float(psutil.Process(node.process.pid).memory_info().rss) / 2**20
+        return Figure(psutil.Process(node.process.pid).memory_info().rss / 2**20)
 
     return Sides(resident)
 

@@ -1,6 +1,6 @@
 """The journal on PostgreSQL: durable ingest."""
 
-from bench.row import SMALL, Measure, Row, Sides, payload
+from bench.row import SMALL, Figure, Measure, Row, Sides, payload
 from harness.lab import Arg, Lab
 from harness.peers import PROGRAMS, binary, peer
 from harness.postgres import Postgres
@@ -13,9 +13,9 @@ def ingest(lab: Lab) -> Sides[Measure]:
     server = Postgres(lab)
 
     def side(*program: Arg) -> Measure:
-        def measure(seconds: int) -> float:
+        def measure(seconds: int) -> Figure:
             url, events = server.database(), seconds * EVENTS_FOR_A_SECOND
-            rate = float(lab.run(*program, url, payload(SMALL), events, timeout=600))
+            rate = Figure.printed(lab.run(*program, url, payload(SMALL), events, timeout=600))
             # No round pays for the checkpoint or the vacuum of the one before.
             server.sql(f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)")
             return rate

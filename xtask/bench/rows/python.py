@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from bench.row import CALLERS, SMALL, Measure, Row, Sides, payload
+from bench.row import CALLERS, SMALL, Figure, Measure, Row, Sides, payload
 from bench.rows.bus import SDK, sdk
 from harness import wheel
 from harness.lab import ENVIRONMENT, Arg, Lab
@@ -15,16 +15,16 @@ def sides(lab: Lab, work: str, over_nats: bool) -> Sides[Measure]:
     def side(*program: Path, env: Mapping[str, str] = ENVIRONMENT) -> Measure:
         load: tuple[Arg, ...] = (*program, "call", work, payload(SMALL), CALLERS)
         if not over_nats:
-            return lambda seconds: float(lab.run(*load, seconds, env=env))
+            return lambda seconds: Figure.printed(lab.run(*load, seconds, env=env))
         nats = start_nats(lab)
 
-        def measure(seconds: int) -> float:
+        def measure(seconds: int) -> Figure:
             # A new responder for each round, since the count of events starts from zero.
             responder = lab.start(*program, "serve", nats, env=env)
             responder.wait_for_output("ready")
             rate = lab.run(*load, seconds, nats, env=env)
             responder.stop()
-            return float(rate)
+            return Figure.printed(rate)
 
         return measure
 
