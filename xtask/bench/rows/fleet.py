@@ -1,6 +1,8 @@
 """Durable events beside bare JetStream, and three nodes beside one."""
 
-from bench.row import CALLERS, SMALL, Figure, Measure, Row, Sides, payload
+from functools import partial
+
+from bench.row import CALLERS, SMALL, Figure, Measure, Row, Sides, at_sizes, payload
 from harness.broker import Broker
 from harness.lab import Lab
 from harness.peers import binary, start_nats
@@ -9,17 +11,17 @@ from harness.peers import binary, start_nats
 PLACES = 16
 
 
-def durable(lab: Lab) -> Sides[Measure]:
+def durable(lab: Lab, work: str = "durable", size: int = CALLERS) -> Sides[Measure]:
     def side(command: str) -> Measure:
         def measure(seconds: int) -> Figure:
             # A new server for each round, so that every one begins with an empty stream.
             with Lab() as own:
-                load = ("invoke", payload(SMALL), CALLERS, seconds, Broker(own).url)
+                load = ("invoke", payload(SMALL), size, seconds, Broker(own).url)
                 return Figure.printed(lab.run(binary("driver"), command, *load))
 
         return measure
 
-    return Sides(side("durable"), side("bare-durable"))
+    return Sides(side(work), side(f"bare-{work}"))
 
 
 def nodes(lab: Lab) -> Sides[Measure]:
@@ -36,4 +38,11 @@ def nodes(lab: Lab) -> Sides[Measure]:
 ROWS = [
     Row("fleet-durable", "Durable publish", "bare JetStream", 0.7, durable),
     Row("fleet-nodes", "Three nodes, handler limited by concurrency", "one node", 2.7, nodes),
+    *at_sizes(
+        "fleet-group",
+        "A durable group, {} at once",
+        "bare JetStream",
+        1,
+        partial(durable, work="group"),
+    ),
 ]

@@ -55,7 +55,7 @@ async fn register(bus: &Bus) -> Result<[Registration; 4]> {
     };
     Ok([
         bus.serve(Target::agent("echo")?, echo).await?,
-        bus.serve(Target::agent("frames")?, frames).await?,
+        bus.serve(Target::agent("frames")?.concurrency(usize::MAX), frames).await?,
         bus.subscribe(Topic::new("tick")?, count).await?,
         bus.serve(Target::agent("received")?, received).await?,
     ])

@@ -1,18 +1,25 @@
 //! The rows of durable events and of several nodes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, stream};
-use pillion::{Bus, Call, Code, Envelope, Payload, Target, Uuid};
+use futures_util::stream::iter;
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use pillion::{Bus, Call, Code, Envelope, Group, Payload, Target, Uuid};
 use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
 
 use crate::bare::encode;
 use crate::load::{Load, leak};
 
 /// How long the limited handler takes: long enough that its limit binds, and not the processors.
 const WORK: Duration = Duration::from_millis(100);
+
+/// How many events wait for a group.
+const BACKLOG: u32 = 10_000;
 
 pub async fn serve_limited(nats: &str, concurrency: usize) -> Result<()> {
     let bus = Bus::builder().nats(nats).await?;
@@ -69,6 +76,46 @@ pub async fn publish_bare(load: Load) -> Result<()> {
         Ok(())
     };
     load.measure(publish).await
+}
+
+pub async fn group(load: Load) -> Result<()> {
+    let (bus, payload) = connect(&load).await?;
+    backlog(&load).await?;
+    let (handled, began) = (leak(Semaphore::new(0)), Instant::now());
+    let handler = move |event: Call| async move {
+        assert_eq!(event.payload(), payload);
+        handled.add_permits(1);
+        Ok(())
+    };
+    let group = Group::new("bench", "tick")?.concurrency(load.callers);
+    let _reading = bus.subscribe_durable(group, handler).await?;
+    let _all = handled.acquire_many(BACKLOG).await?;
+    println!("{}", f64::from(BACKLOG) / began.elapsed().as_secs_f64());
+    Ok(())
+}
+
+pub async fn group_bare(load: Load) -> Result<()> {
+    let client = async_nats::connect(load.nats.as_ref().context("no broker named")?).await?;
+    backlog(&load).await?;
+    let (context, began) = (jetstream::new(client), Instant::now());
+    let name = context.stream_by_subject("acp.v1._durable.all.tick").await?;
+    let consumer = context.create_consumer_on_stream(pull::Config::default(), name).await?;
+    // Like a group, it holds no event but those that it is working on.
+    let events = consumer.stream().max_messages_per_batch(load.callers).messages().await?;
+    let payload = &load.payload;
+    let handle = |event: jetstream::Message| async move {
+        ensure!(Envelope::decode(event.payload.clone())?.payload.as_str() == payload);
+        event.double_ack().await.map_err(anyhow::Error::from_boxed)
+    };
+    events.take(BACKLOG as usize).err_into().try_for_each_concurrent(load.callers, handle).await?;
+    println!("{}", f64::from(BACKLOG) / began.elapsed().as_secs_f64());
+    Ok(())
+}
+
+async fn backlog(load: &Load) -> Result<()> {
+    let (bus, payload) = connect(load).await?;
+    let publish = |_| bus.publish_durable(Envelope::new("tick", payload.clone())).map_ok(drop);
+    Ok(iter(0..BACKLOG).map(Ok).try_for_each_concurrent(64, publish).await?)
 }
 
 async fn connect(load: &Load) -> Result<(&'static Bus, &'static Payload)> {

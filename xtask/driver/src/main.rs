@@ -1,5 +1,5 @@
 //! Programs on the library for the benchmarks and interop suites, and bare-Rust ceilings. A command
-//! that measures prints one number; one that serves runs until it is killed.
+//! that measures prints one line of figures; one that serves runs until it is killed.
 
 mod bare;
 mod bus;
@@ -34,6 +34,10 @@ enum Command {
     Durable(Load),
     /// Publish them with nothing but a JetStream client
     BareDurable(Load),
+    /// Have a group handle a backlog of durable events, as many at once as there are callers
+    Group(Load),
+    /// Do that with nothing but a JetStream client, which also confirms each acknowledgement
+    BareGroup(Load),
     /// Serve `limited`, a slow target that takes only so many calls at once
     LimitedServe { nats: String, concurrency: usize },
     /// Call it
@@ -60,6 +64,8 @@ async fn main() -> Result<()> {
         Command::BareCall(load) => bare::call(load).await,
         Command::Durable(load) => fleet::publish(load).await,
         Command::BareDurable(load) => fleet::publish_bare(load).await,
+        Command::Group(load) => fleet::group(load).await,
+        Command::BareGroup(load) => fleet::group_bare(load).await,
         Command::LimitedServe { nats, concurrency } => {
             fleet::serve_limited(&nats, concurrency).await
         }
