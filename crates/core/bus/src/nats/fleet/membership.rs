@@ -73,8 +73,11 @@ impl Fleet {
         let known = known.ok().flatten().and_then(|it| serde_json::from_slice(&it.payload).ok());
 
         let (own, fleet, bus) = (format!("{}{}.", self.root, self.node), self.clone(), bus.clone());
-        let subject = format!("{own}>");
-        let take = move |message| fleet.take_own(&own, message, &bus);
+        let (subject, listening) = (format!("{own}>"), self.answering.token());
+        let take = move |message| {
+            let _held = &listening;
+            fleet.take_own(&own, message, &bus);
+        };
         let own = self.nats.subscribe(subject, None, pending(), take).await?;
         let fleet = self.clone();
         let take = move |message| fleet.take_notice(message);
@@ -136,7 +139,7 @@ impl Fleet {
         match served {
             Some(served) => {
                 let respond = respond(self.nats.clone(), bus.clone(), served, message, false);
-                bus.shared.responders.spawn(Box::pin(respond));
+                bus.shared.responders.spawn(self.answering.track_future(Box::pin(respond)));
             }
             None => {
                 let request = Envelope::new("", pillion_wire::Payload::default());
@@ -159,7 +162,7 @@ impl Fleet {
 
     fn answer(&self, to: Option<Subject>, mark: Subject, answer: Bytes) {
         let (Some(to), nats) = (to.filter(|to| is_inbox(to)), self.nats.clone()) else { return };
-        tokio::spawn(async move {
+        self.answering.spawn(async move {
             let content = match nats.fits(answer.len()) {
                 true => Content::from(answer),
                 false => nats.put_out(answer).await?,

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use self::directory::{Directory, Presence};
 use super::Nats;
@@ -45,6 +46,8 @@ pub struct Fleet {
     target_changes: watch::Sender<()>,
     joined: CancellationToken,
     left: CancellationToken,
+    /// The subscription to its own subjects, and the answers to what came by it.
+    answering: TaskTracker,
 }
 
 #[derive(Default)]
@@ -102,6 +105,7 @@ impl Bus {
                 target_changes: self.shared.routes.changes.clone(),
                 joined: CancellationToken::new(),
                 left: CancellationToken::new(),
+                answering: TaskTracker::new(),
             });
             nats.runtime.spawn(fleet.clone().take_part(self.downgrade()));
             fleet
@@ -111,11 +115,14 @@ impl Bus {
 }
 
 impl Fleets {
-    /// Tells the other nodes that this one is gone.
+    /// Answers what the broker has already sent to this node by name, and then tells the other nodes
+    /// that it is gone.
     pub async fn leave(&self) {
         let fleets: Vec<_> = self.0.read().values().cloned().collect();
         for fleet in fleets {
             fleet.left.cancel();
+            fleet.answering.close();
+            tokio::time::timeout(ANSWER_WAIT, fleet.answering.wait()).await.ok();
             let gone = json(&Notice::Gone(fleet.node.clone()));
             fleet.nats.publish(fleet.all(), None, gone).await.ok();
         }

@@ -11,6 +11,7 @@ use crate::support::{Count, NEVER, connect, echo, empty, filler, serve, until};
 
 with_broker!(
     a_node_that_leaves_under_load_fails_no_call,
+    a_node_that_leaves_while_another_drains_fails_no_call,
     a_burst_of_events_waits_for_its_reader,
     unread_events_are_bounded_in_bytes,
     a_reader_may_stall_for_longer_than_a_peer_may_be_silent,
@@ -42,6 +43,14 @@ async fn a_node_that_leaves_under_load_fails_no_call(broker: &Broker) {
     }
     stop.add();
     callers.join_all().await;
+}
+
+/// While one node drains, callers go to the others by name.
+async fn a_node_that_leaves_while_another_drains_fails_no_call(broker: &Broker) {
+    let draining = connect(&broker.address).await;
+    let _served = serve(&draining, "echo", echo).await;
+    draining.gate().drain();
+    a_node_that_leaves_under_load_fails_no_call(broker).await;
 }
 
 /// Returns once `to` has received all that `from` has sent.
