@@ -28,6 +28,8 @@ const LONGEST_REQUEST: Duration = Duration::from_millis(1730);
 pub struct Puller {
     log: Arc<Log>,
     pub consumer: String,
+    /// The most messages that the broker gives for one request.
+    max_batch: usize,
     next: Subject,
     inbox: Subject,
     messages: Subscriber,
@@ -44,15 +46,19 @@ pub struct Position<'a> {
 }
 
 impl Puller {
-    pub async fn open(log: Arc<Log>, consumer: &str) -> Result<Self, Error> {
+    /// `info` is what the broker says of the consumer.
+    pub async fn open(log: Arc<Log>, info: &Value) -> Result<Self, Error> {
+        let consumer = info["name"].as_str().unwrap_or_default();
+        let max_batch = info["config"]["max_batch"].as_u64().map_or(usize::MAX, |it| it as usize);
         let inbox = Subject::from(log.nats.client.new_inbox());
         let messages = log.nats.client.subscribe(inbox.clone()).await.map_err(failed)?;
         let next = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{consumer}", log.name).into();
-        Ok(Self { log, consumer: consumer.into(), next, inbox, messages })
+        Ok(Self { log, consumer: consumer.into(), max_batch, next, inbox, messages })
     }
 
     /// Up to `most` messages that are ready. If there is none, it waits up to `wait` for one.
     pub async fn pull(&mut self, most: usize, wait: Duration) -> Result<Vec<Message>, Error> {
+        let most = most.min(self.max_batch);
         if most > 1 || wait.is_zero() {
             let bytes = PULL_BYTES + self.log.nats.client.max_payload();
             let asked = json!({"batch": most, "max_bytes": bytes, "no_wait": true});

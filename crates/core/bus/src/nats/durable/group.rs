@@ -189,10 +189,17 @@ impl Member {
                 config["filter_subject"] = filter.clone().into();
                 config["ack_policy"] = "explicit".into();
                 config["ack_wait"] = (group.ack_wait.as_nanos() as u64).into();
-                config["max_ack_pending"] = MAX_UNACKNOWLEDGED.into();
                 config["max_waiting"] = MAX_UNACKNOWLEDGED.into();
-                let request = json!({"stream_name": log.name, "config": config});
-                log.call("CONSUMER.DURABLE.CREATE", Some(&consumer), request).await?
+                let create = |most: usize| {
+                    let mut request = json!({"stream_name": log.name, "config": config});
+                    request["config"]["max_ack_pending"] = most.into();
+                    log.call("CONSUMER.DURABLE.CREATE", Some(&consumer), request)
+                };
+                match unless(code::TOO_MANY_UNACKNOWLEDGED, create(MAX_UNACKNOWLEDGED).await)? {
+                    Some(info) => info,
+                    // The server or the account allows fewer, and 0 leaves the number to them.
+                    None => create(0).await?,
+                }
             }
         };
         if info["config"]["filter_subject"] != filter {
@@ -203,7 +210,7 @@ impl Member {
         }
         let ack_wait =
             info["config"]["ack_wait"].as_u64().map_or(group.ack_wait, Duration::from_nanos);
-        let puller = Puller::open(log.clone(), &consumer).await?;
+        let puller = Puller::open(log.clone(), &info).await?;
         Ok(Self { bus: bus.clone(), log, puller, group: group.clone(), ack_wait })
     }
 

@@ -39,8 +39,10 @@ const REPLICAS: u64 = 3;
 
 /// JetStream's error codes.
 pub mod code {
+    pub const INCOMPLETE: u64 = 10004;
     pub const NO_PEERS: u64 = 10005;
     pub const UNAVAILABLE: u64 = 10008;
+    pub const NOT_LEADER: u64 = 10009;
     pub const NO_CONSUMER: u64 = 10014;
     pub const NO_MESSAGE: u64 = 10037;
     pub const NOT_FOR_ACCOUNT: u64 = 10039;
@@ -49,6 +51,8 @@ pub mod code {
     pub const NO_CLUSTER: u64 = 10074;
     pub const NOT_STORED: u64 = 10077;
     pub const STREAM_OFFLINE: u64 = 10118;
+    pub const CONSUMER_OFFLINE: u64 = 10119;
+    pub const TOO_MANY_UNACKNOWLEDGED: u64 = 10121;
     pub const ID_UNDER_WAY: u64 = 10158;
     pub const TOO_MANY_REQUESTS: u64 = 10167;
 }
@@ -407,8 +411,8 @@ impl From<Refusal> for Error {
         use code::*;
         let message = format!("JetStream: {description}");
         let error = match err_code {
-            NO_PEERS | UNAVAILABLE | NO_STREAM | STREAM_OFFLINE | ID_UNDER_WAY
-            | TOO_MANY_REQUESTS => Self::transport(message),
+            INCOMPLETE | NO_PEERS | UNAVAILABLE | NOT_LEADER | NO_STREAM | STREAM_OFFLINE
+            | CONSUMER_OFFLINE | ID_UNDER_WAY | TOO_MANY_REQUESTS => Self::transport(message),
             NOT_FOR_ACCOUNT => Self::unavailable(format!("{message}; durable events need it")),
             _ => Self::unavailable(message),
         };

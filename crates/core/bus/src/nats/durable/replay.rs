@@ -124,7 +124,7 @@ impl Reader {
         config["inactive_threshold"] = (ABANDONED.as_nanos() as u64).into();
         let request = json!({"stream_name": self.log.name, "config": config});
         let made = self.log.call("CONSUMER.CREATE", None, request).await?;
-        Ok((Puller::open(self.log.clone(), made["name"].as_str().unwrap_or_default()).await?, 0))
+        Ok((Puller::open(self.log.clone(), &made).await?, 0))
     }
 
     /// The last sequence number. It fails if our place is not within the stream.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use pillion_wire::{Error, Text};
 use tokio_util::task::AbortOnDropHandle;
@@ -53,20 +53,21 @@ impl Bus {
 
 impl Work {
     async fn run(&self, mut member: Option<Member>) {
-        let mut failures = 0_u64;
-        while self.takes_work().await {
-            let round = async {
-                let mut joined = match member.take() {
-                    Some(joined) => joined,
-                    None => Member::join(&self.bus, &self.group).await?,
-                };
-                for delivery in joined.pull(1, POLL).await? {
-                    self.handle(&joined, delivery).await?;
-                }
-                Ok::<_, Error>(joined)
+        let (mut failures, mut receipt) = (0_u64, None::<String>);
+        loop {
+            // One event's acknowledgement and the pull of the next share a round trip.
+            let acknowledge = async {
+                let Some(receipt) = receipt.take() else { return Ok(()) };
+                self.bus.acknowledge(&receipt).await
             };
-            match round.await {
-                Ok(joined) => (member, failures) = (Some(joined), 0),
+            let next = async {
+                if self.takes_work().await { Some(self.round(&mut member).await) } else { None }
+            };
+            let (acknowledged, next) = join(acknowledge, next).await;
+            let draining = next.is_none();
+            let handled = next.unwrap_or(Ok(None)).map(|handled| receipt = handled);
+            match handled.and(acknowledged) {
+                Ok(()) => failures = 0,
                 Err(error) => {
                     failures += 1;
                     if failures.is_power_of_two() {
@@ -75,7 +76,25 @@ impl Work {
                     tokio::time::sleep(POLL / 4).await;
                 }
             }
+            if draining {
+                return;
+            }
         }
+    }
+
+    /// Takes one event, and gives its receipt if it is to be acknowledged. After an error there is
+    /// no `member`, and the next round joins anew.
+    async fn round(&self, member: &mut Option<Member>) -> Result<Option<String>, Error> {
+        let mut joined = match member.take() {
+            Some(joined) => joined,
+            None => Member::join(&self.bus, &self.group).await?,
+        };
+        let receipt = match joined.pull(1, POLL).await?.pop() {
+            Some(delivery) => self.handle(&joined, delivery).await?,
+            None => None,
+        };
+        *member = Some(joined);
+        Ok(receipt)
     }
 
     /// Waits out a pause, and says whether the bus still takes events.
@@ -88,11 +107,11 @@ impl Work {
         gate.intake() != Intake::Draining
     }
 
-    async fn handle(&self, member: &Member, delivery: Delivery) -> Result<(), Error> {
+    async fn handle(&self, member: &Member, delivery: Delivery) -> Result<Option<String>, Error> {
         let Delivery { event, sequence, receipt } = delivery;
         let id = event.event_id.clone();
         if self.handled.lock().get(&sequence) == Some(&id) {
-            return self.bus.acknowledge(&receipt).await;
+            return Ok(Some(receipt));
         }
         let extend = async {
             loop {
@@ -111,15 +130,13 @@ impl Work {
         };
         if let Err(error) = result {
             tracing::warn!("group {} failed on event {sequence}: {error}", self.group.name);
-            return self.bus.reject(&receipt, &error).await;
+            return self.bus.reject(&receipt, &error).await.map(|()| None);
         }
-        {
-            let mut handled = self.handled.lock();
-            handled.insert(sequence, id);
-            if handled.len() > REMEMBERED {
-                handled.pop_first();
-            }
+        let mut handled = self.handled.lock();
+        handled.insert(sequence, id);
+        if handled.len() > REMEMBERED {
+            handled.pop_first();
         }
-        self.bus.acknowledge(&receipt).await
+        Ok(Some(receipt))
     }
 }

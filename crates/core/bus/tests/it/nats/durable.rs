@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::large::numbered;
 use crate::broker::Broker;
-use crate::support::{Count, NEVER, connect, filler, until};
+use crate::support::{Count, NEVER, connect, filler, soon, until};
 
 with_broker!(
     a_replay_begins_at_its_point_and_follows,
@@ -57,6 +57,22 @@ async fn collect(bus: &Bus, group: Group) -> (Arc<Mutex<Vec<u64>>>, Registration
 
 async fn caught_up(bus: &Bus) {
     while bus.groups().await.unwrap().iter().any(|it| it.waiting + it.unacknowledged > 0) {}
+}
+
+#[tokio::test]
+#[ignore = "needs nats-server"]
+async fn groups_and_replays_keep_within_the_limits_of_the_server() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "jetstream { limits { max_ack_pending: 5, max_request_batch: 2 } }")
+        .unwrap();
+    let broker = Broker::with_jetstream(&["-c", config.path().to_str().unwrap()]).await;
+    let bus = connect(&broker.address).await;
+    for n in 1..=3 {
+        tick(&bus, n).await;
+    }
+    assert_eq!(bus.pull(&group("limited"), 100, SECOND).await.unwrap().len(), 2);
+    let replay = bus.replay(&Pattern::new("tick").unwrap(), Start::First).await.unwrap();
+    assert_eq!(soon(replay.take(3).try_collect::<Vec<_>>()).await.unwrap().len(), 3);
 }
 
 async fn a_replay_begins_at_its_point_and_follows(broker: &mut Broker) {
