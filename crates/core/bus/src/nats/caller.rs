@@ -281,7 +281,7 @@ impl Reader<'_> {
     }
 
     async fn credit(&mut self) -> Result<(), Error> {
-        self.next_beat = Instant::now() + BEAT;
+        self.next_beat = Instant::now() + self.nats.inbox.beat();
         self.credited = self.read;
         // What was sent to us while the connection was down is gone, so waiting on is no use.
         self.nats.connected()?;

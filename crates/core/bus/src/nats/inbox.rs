@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use async_nats::{Client, Message, Subject};
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use pillion_wire::{Code, Error};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::queue::{self, QUEUE_BYTES};
-use super::signals::{CANCEL, is_address, signal};
+use super::signals::{BEAT, CANCEL, SILENCE, is_address, signal};
 use super::subscription::take_all;
 
 type Slots = Arc<Mutex<HashMap<u64, queue::Sender>>>;
@@ -41,6 +42,13 @@ impl Inbox {
             take_all(&mut messages, |message| sorter.sort(message)).await;
         });
         Ok(Self { prefix, next: 0.into(), slots, _sorter: AbortOnDropHandle::new(sorter) })
+    }
+
+    /// How long each call waits between its signals. With many calls it is longer, so that together
+    /// they send about as many as a thousand do.
+    pub fn beat(&self) -> Duration {
+        let calls = u32::try_from(self.slots.lock().len()).unwrap_or(u32::MAX);
+        (BEAT / 1000 * calls).clamp(BEAT, SILENCE / 3)
     }
 
     pub fn mailbox(&self) -> Mailbox {

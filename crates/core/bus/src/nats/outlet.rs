@@ -10,7 +10,7 @@ use tokio::task::coop;
 
 use super::inbox::Mailbox;
 use super::parcel::{Keep, Parcel};
-use super::signals::{ALIVE, BEAT, CREDIT, SEPARATOR, SILENCE, signal};
+use super::signals::{ALIVE, CREDIT, SEPARATOR, SILENCE, signal};
 use super::{Content, Nats};
 use crate::Bus;
 
@@ -135,6 +135,9 @@ impl Outlet {
             loop {
                 self.packed.notified().await;
                 self.flush(&mut *self.sent.lock().await).await?;
+                // The lock is fair. A handler that has waited for it would otherwise pack one frame
+                // and wait again, and so on for as long as the connection is crowded.
+                tokio::task::yield_now().await;
             }
         };
         let beat = async {
@@ -144,7 +147,7 @@ impl Outlet {
                 let alive = signal(ALIVE, sent.frames);
                 self.nats.publish(self.to.clone(), Some(own.clone()), alive).await?;
                 drop(sent);
-                tokio::time::sleep(BEAT).await;
+                tokio::time::sleep(self.nats.inbox.beat()).await;
             }
         };
         let listen = async {

@@ -66,13 +66,14 @@ impl Broker {
         };
     }
 
-    pub async fn subscriptions(&self) -> u64 {
+    /// One of the server's counters, such as `subscriptions`.
+    pub async fn count(&self, what: &str) -> u64 {
         let mut stream = TcpStream::connect(&self.monitor).await.unwrap();
-        stream.write_all(b"GET /subsz HTTP/1.0\r\n\r\n").await.unwrap();
+        stream.write_all(b"GET /varz HTTP/1.0\r\n\r\n").await.unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).await.unwrap();
         let body: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
-        body["num_subscriptions"].as_u64().unwrap()
+        body[what].as_u64().unwrap()
     }
 
     /// An address that carries one connection to the broker. Aborting the task cuts it for good.

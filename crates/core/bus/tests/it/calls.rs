@@ -187,7 +187,7 @@ async fn nothing_is_left_of_finished_calls(net: &Net) {
     let (caller, server) = net.pair_with(Bus::builder().observer(Arc::new(log.clone()))).await;
     let subscriptions = async || match net {
         Net::Memory => 0,
-        Net::Nats(broker) => broker.subscriptions().await,
+        Net::Nats(broker) => broker.count("subscriptions").await,
     };
     let tasks = || Handle::current().metrics().num_alive_tasks();
     let _served = serve(&server, "count", three_frames).await;
