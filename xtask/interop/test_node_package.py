@@ -69,7 +69,7 @@ def test_the_types_take_the_examples_and_refuse_slips(lab, env):
         // @ts-expect-error
         await node.hints(text, { limit: "many" });
         // @ts-expect-error
-        await serveTarget((_, observe) => (observe.message("robot", text), text));
+        await serveTarget((_, observe) => (observe.message(text, "robot"), text));
         // @ts-expect-error
         await serveTarget((_, observe) => (observe.event({ type: "message", data: {} }), text));
     """

@@ -3,6 +3,7 @@ import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { promisify } from "node:util";
 
+import { stringify } from "./json.js";
 import { program } from "./program.js";
 import { PillionError, envelopes, json } from "./request.js";
 
@@ -204,6 +205,6 @@ function call(payload, options = {}) {
     "x-timeout": options.timeout,
     "x-idle-timeout": options.idleTimeout,
   };
-  const body = Buffer.from(JSON.stringify(payload) ?? "");
+  const body = Buffer.from(stringify(payload));
   return { body, headers, signal: options.signal ?? task?.signal };
 }

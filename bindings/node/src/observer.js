@@ -1,3 +1,5 @@
+import { randomUUID } from "node:crypto";
+
 /** @typedef {import("./api.js").components["schemas"]} Schemas */
 
 /** What an agent tells of one run. No method waits or throws. */
@@ -19,33 +21,34 @@ export class Observer {
   }
 
   /**
-   * @param {Schemas["Speaker"]} role
    * @param {string} text
+   * @param {Schemas["Speaker"]} [role]
    * @returns {void}
    */
-  message(role, text) {
+  message(text, role = "assistant") {
     this.event({ type: "message", data: { role, text } });
   }
 
   /**
-   * @param {string} id Unique within the run.
    * @param {string} name
    * @param {Record<string, unknown>} [args]
-   * @returns {void}
+   * @param {string} [id] Unique within the run.
+   * @returns {string} The id, for `toolResult`.
    */
-  toolCall(id, name, args = {}) {
+  toolCall(name, args = {}, id = randomUUID()) {
     this.event({ type: "tool.call", data: { call_id: id, name, arguments: args } });
+    return id;
   }
 
   /**
    * @param {string} id That of its call.
-   * @param {string} name
    * @param {unknown} [result]
    * @param {{isError?: boolean}} [options] By default, whether `result` is an `Error`.
    * @returns {void}
    */
-  toolResult(id, name, result = null, { isError = result instanceof Error } = {}) {
-    this.event({ type: "tool.result", data: { call_id: id, name, result, is_error: isError } });
+  toolResult(id, result = null, options) {
+    const is_error = options?.isError ?? result instanceof Error;
+    this.event({ type: "tool.result", data: { call_id: id, name: "", result, is_error } });
   }
 
   /**

@@ -4,6 +4,12 @@ import http from "node:http";
 import https from "node:https";
 import { text } from "node:stream/consumers";
 
+import { parse, stringify } from "./json.js";
+
+// Node's global agent may be set to use a proxy, which must not be given a local node's token.
+const LOCAL = /^http:\/\/(localhost|127\.[\d.]+|\[::1\])(:\d+)?$/;
+const direct = new http.Agent({ keepAlive: true, timeout: 5000 });
+
 /** @typedef {{url: string, token?: string | null}} Address */
 
 /**
@@ -46,7 +52,7 @@ export class PillionError extends Error {
 export async function json(node, method, path, request = {}) {
   const reply = await send(node, method, path, request);
   const body = await text(reply).catch((error) => lost(node, error, request.signal));
-  return body ? JSON.parse(body) : undefined;
+  return body ? parse(body) : undefined;
 }
 
 /**
@@ -76,33 +82,24 @@ export async function envelopes(node, method, path, request) {
  * @returns {AsyncGenerator<any, void>}
  */
 async function* read(node, reply, signal) {
-  for await (const line of lines(node, reply, signal)) {
-    if (!line.startsWith("data:")) continue;
-    signal?.throwIfAborted();
-    const envelope = JSON.parse(line.slice(5));
-    if (envelope.is_final && envelope.event_type === "agent.response.error") {
-      throw new PillionError(envelope.payload, { run: runOf(reply) });
-    }
-    yield envelope;
-  }
-}
-
-/**
- * @param {Address} node
- * @param {http.IncomingMessage} reply
- * @param {AbortSignal} [signal]
- * @returns {AsyncGenerator<string, void>}
- */
-async function* lines(node, reply, signal) {
   let begun = "";
   try {
     for await (const chunk of reply.setEncoding("utf8")) {
-      const pieces = chunk.split("\n");
-      pieces[0] = begun + pieces[0];
-      begun = pieces.pop();
-      yield* pieces;
+      const lines = chunk.split("\n");
+      lines[0] = begun + lines[0];
+      begun = lines.pop();
+      for (const line of lines) {
+        if (!line.startsWith("data:")) continue;
+        signal?.throwIfAborted();
+        const envelope = parse(line.slice(5));
+        if (envelope.is_final && envelope.event_type === "agent.response.error") {
+          throw new PillionError(envelope.payload, { run: runOf(reply) });
+        }
+        yield envelope;
+      }
     }
   } catch (error) {
+    if (error instanceof PillionError) throw error;
     const closedByUs = /** @type {{code?: string}} */ (error).code === "ERR_STREAM_PREMATURE_CLOSE";
     if (!closedByUs) lost(node, error, signal);
   }
@@ -120,11 +117,12 @@ async function send(node, method, path, { body, query = {}, headers = {}, signal
   signal?.throwIfAborted();
   const url = new URL(node.url);
   const search = String(new URLSearchParams(given(query)));
-  const bytes = Buffer.isBuffer(body) ? body : Buffer.from(JSON.stringify(body) ?? "");
+  const bytes = Buffer.isBuffer(body) ? body : Buffer.from(stringify(body));
   const authorization = node.token ? `Bearer ${node.token}` : undefined;
   const all = given({ "content-type": "application/json", authorization, ...headers });
   const request = (url.protocol === "https:" ? https : http).request(url, {
     method,
+    agent: LOCAL.test(url.origin) ? direct : undefined,
     path: url.pathname.replace(/\/$/, "") + path + (search && `?${search}`),
     // Node writes a byte for each character of a header, and the node reads UTF-8.
     headers: Object.fromEntries(

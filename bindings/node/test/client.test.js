@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { writeFileSync } from "node:fs";
+import http from "node:http";
 import { after, before, test } from "node:test";
 
 import { Client, PillionError, connect } from "pillion";
@@ -39,6 +40,22 @@ test("a payload comes back as it went", async () => {
     assert.deepEqual(await node.invoke("echo", payload), payload);
     assert.deepEqual((await collect(node.stream("echo", payload))).at(-1).payload, payload);
   }
+});
+
+test("no number is changed", async () => {
+  const id = 2n ** 64n + 1n;
+  const exact = [9007199254740991, 0.12345678901234568, 1e300, null];
+  for (const payload of [id, { ids: [-id, id], exact, text: `\\": ${id}, "${id}\\`, last: id }]) {
+    assert.deepEqual(await node.invoke("echo", payload), payload);
+    assert.deepEqual((await collect(node.stream("echo", payload))).at(-1).payload, payload);
+  }
+  await assert.rejects(node.invoke("echo", { score: NaN }), /no NaN.*score/);
+  await assert.rejects(node.publish("scored", [Infinity]), TypeError);
+});
+
+test("a local node is not called through the global agent, which may use a proxy", async (t) => {
+  t.mock.method(http.globalAgent, "addRequest", () => assert.fail("it was used"));
+  assert.equal(await node.invoke("echo", 7), 7);
 });
 
 test("a call carries its run and session", async () => {

@@ -13,14 +13,14 @@ test("what concurrent runs observe is the evidence of each", async (t) => {
   let waiting = 0;
   const target = await serve(t, async (text, observe) => {
     const args = { text };
-    observe.toolCall("c1", "lookup", args);
+    const call = observe.toolCall("lookup", args);
     args.text = "changed";
     if (++waiting === 8) all.open();
     await all;
-    observe.toolResult("c1", "lookup", new Error("down"));
-    observe.toolCall("c2", "count", { big: 1n, half: "😀".slice(1) });
-    observe.toolResult("c2", "count");
-    observe.message("assistant", `Said ${text}`);
+    observe.toolResult(call, new Error("down"));
+    observe.toolCall("count", { big: 1n, half: "😀".slice(1) }, "c2");
+    observe.toolResult("c2");
+    observe.message(`Said ${text}`);
     return `Said ${text}`;
   });
   const check = async (_, n) => {
@@ -30,7 +30,8 @@ test("what concurrent runs observe is the evidence of each", async (t) => {
     const events = await evidence(target, `run-${n}`);
     const calls = ofType(events, "tool.call").map((it) => it.arguments);
     assert.deepEqual(calls, [{ text }, { big: "1", half: "\ufffd" }]);
-    assert.equal(ofType(events, "tool.result")[0].is_error, true);
+    const [{ name, is_error }] = ofType(events, "tool.result");
+    assert.deepEqual([name, is_error], ["lookup", true]);
   };
   await Promise.all(Array.from({ length: 8 }, check));
 });
@@ -48,11 +49,12 @@ test("an item that is lost keeps the run at L1, with its answer", async (t) => {
   loop.self = loop;
   const target = await serve(t, (text, observe) => {
     observe.codex({ method: "turn/started", params: { turn: { id: "t" } } });
-    if (text === "loop") observe.toolCall("c1", "f", loop);
+    if (text === "loop") observe.toolCall("f", loop);
+    if (text === "swapped") observe.toolCall("c1", "f", {});
     if (text === "orphan") observe.event({ type: "unknown", data: {} });
     return "Done.";
   });
-  for (const text of ["loop", "orphan"]) {
+  for (const text of ["loop", "swapped", "orphan"]) {
     const reply = await evaluate(target, `run-${text}`, text);
     assert.deepEqual([reply.final_response, tier(reply)], ["Done.", "L1"]);
   }
@@ -62,7 +64,7 @@ test("Codex notifications and many items arrive whole", async (t) => {
   const target = await serve(t, (_, observe) => {
     const item = { id: "i", type: "commandExecution", command: "ls", exitCode: 0 };
     observe.codex({ method: "item/completed", params: { item } });
-    for (let n = 0; n < 300; n++) observe.message("assistant", `${n} ${"word ".repeat(1000)}`);
+    for (let n = 0; n < 300; n++) observe.message(`${n} ${"word ".repeat(1000)}`);
     return "Done.";
   });
   assert.equal(tier(await evaluate(target, "run-1", "Go")), "L2");
@@ -74,7 +76,7 @@ test("Codex notifications and many items arrive whole", async (t) => {
 
 test("a run that fails keeps its evidence and its reason", async (t) => {
   const target = await serve(t, (text, observe) => {
-    observe.toolCall("c1", "refund");
+    observe.toolCall("refund");
     if (text === "throw") throw new Error("no such order");
   });
   assert.equal((await evaluate(target, "run-1", "throw")).code, 502);
@@ -108,7 +110,7 @@ test("closing lets a run finish", async (t) => {
   const target = await serve(t, async (_, observe) => {
     began.open();
     await finish;
-    observe.toolCall("c1", "late");
+    observe.toolCall("late");
     return "Done.";
   });
   const reply = evaluate(target, "run-1", "Hi");
