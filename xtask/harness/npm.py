@@ -21,7 +21,7 @@ def modules() -> Path:
     folder = Path(tempfile.mkdtemp(prefix="pillion-npm-"))
     atexit.register(shutil.rmtree, folder)
     pack = (os.environ["XTASK"], "pack-npm", "--binary", str(binary("pillion")))
-    tarball = subprocess.check_output(pack, text=True).strip()
+    tarball = os.environ.get("XTASK_TARBALL") or subprocess.check_output(pack, text=True).strip()
     install = ("npm", "install", "--offline", "--no-audit", "--no-fund", "--prefix", ".", tarball)
     subprocess.run(install, cwd=folder, env=ENVIRONMENT, stdout=sys.stderr, check=True)
     return folder / "node_modules"

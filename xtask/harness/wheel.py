@@ -27,18 +27,7 @@ def environment() -> Path:
     """A fresh virtual environment that holds the wheel and nothing else, made once for a run."""
     folder = Path(tempfile.mkdtemp(prefix="pillion-wheel-"))
     atexit.register(shutil.rmtree, folder)
-    profile = Path(os.environ["XTASK_BINARIES"]).name
-    cargo = {
-        "CARGO": str(PROGRAMS / "cargo_for_maturin.sh"),
-        "REAL_CARGO": os.environ["CARGO"],
-        "BUILD": BUILDS[profile],
-    }
-    maturin = peer("maturin") / "bin/maturin"
-    # This wheel stays on the machine.
-    local = ["--compatibility=linux", "--auditwheel=skip", "--compression-method=stored"]
-    release = ["--release"] * (profile == "release")
-    _run(maturin, "build", "--out", folder, *local, *release, **cargo)
-    [wheel] = folder.glob("pillion-*-abi3-*.whl")
+    wheel = os.environ.get("XTASK_WHEEL") or _build(folder)
     venv = folder / "venv"
     _run(sys.executable, "-m", "venv", venv)
     _run(venv / "bin/pip", "install", "--quiet", "--no-index", wheel)
@@ -66,6 +55,22 @@ def start_example(lab: Lab, name: str, *peers: str, **more: str) -> Process:
     """Starts `examples/python/NAME.py`, with `more` variables."""
     script = ROOT / f"examples/python/{name}.py"
     return lab.start(program("python"), script, env=variables(*peers, **more))
+
+
+def _build(folder: Path) -> Path:
+    profile = Path(os.environ["XTASK_BINARIES"]).name
+    cargo = {
+        "CARGO": str(PROGRAMS / "cargo_for_maturin.sh"),
+        "REAL_CARGO": os.environ["CARGO"],
+        "BUILD": BUILDS[profile],
+    }
+    maturin = peer("maturin") / "bin/maturin"
+    # This wheel stays on the machine.
+    local = ["--compatibility=linux", "--auditwheel=skip", "--compression-method=stored"]
+    release = ["--release"] * (profile == "release")
+    _run(maturin, "build", "--out", folder, *local, *release, **cargo)
+    [wheel] = folder.glob("pillion-*-abi3-*.whl")
+    return wheel
 
 
 def _run(*command: str | Path, **more: str) -> None:
