@@ -42,7 +42,7 @@ pub fn connect(
             Some(url) => bus.nats(&url).await?,
             None => bus.memory(),
         };
-        Ok(Bus::of(&tenant.map_or(bus.clone(), |tenant| bus.for_tenant(tenant))))
+        Ok(Bus::of(&tenant.into_iter().fold(bus, |bus, tenant| bus.for_tenant(tenant))))
     }))
 }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use pillion::journal::secrets::scrub;
 use pillion::{Code, Error, Payload, Text};
+use pillion_journal::secrets::scrub;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use serde::ser::{Error as _, Serialize, Serializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 mod python {
@@ -20,7 +21,7 @@ pub fn encode(value: &Bound<'_, PyAny>) -> PyResult<Payload> {
     if value.is_none() {
         return Ok(Payload::default());
     }
-    Payload::encode(&Nested(value.clone(), 0)).map_err(raise)
+    Payload::encode(&Nested { value: value.clone(), depth: 0, as_text: true }).map_err(raise)
 }
 
 /// A Python value as `T`.
@@ -28,13 +29,29 @@ pub fn read<T: serde::de::DeserializeOwned>(value: &Bound<'_, PyAny>) -> PyResul
     encode(value)?.decode().map_err(raise)
 }
 
-/// A value, and how many containers are around it.
-struct Nested<'py>(Bound<'py, PyAny>, usize);
+/// A Python value for a place that keeps no JSON text, and so would round a long integer.
+pub fn tree(value: &Bound<'_, PyAny>, depth: usize) -> PyResult<Value> {
+    serde_json::to_value(Nested { value: value.clone(), depth, as_text: false })
+        .map_err(|why| raise(Error::new(Code::CodecFailure, format!("cannot encode: {why}"))))
+}
+
+/// The same, as `T`.
+pub fn read_tree<T: serde::de::DeserializeOwned>(value: &Bound<'_, PyAny>) -> PyResult<T> {
+    serde_json::from_value(tree(value, 0)?).map_err(|why| raise(Error::invalid(why.to_string())))
+}
+
+struct Nested<'py> {
+    value: Bound<'py, PyAny>,
+    /// How many containers are around it.
+    depth: usize,
+    /// Whether it is written as text, which holds any integer.
+    as_text: bool,
+}
 
 impl Serialize for Nested<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let Self(value, depth) = self;
-        let inner = |value| Nested(value, depth + 1);
+        let Self { value, depth, as_text } = self;
+        let inner = |value| Nested { value, depth: depth + 1, as_text: *as_text };
         if let Ok(text) = value.cast::<PyString>() {
             to.serialize_str(text.to_str().map_err(S::Error::custom)?)
         } else if value.is_none() {
@@ -44,6 +61,10 @@ impl Serialize for Nested<'_> {
         } else if value.is_instance_of::<PyInt>() {
             if let Ok(small) = value.extract() {
                 return to.serialize_i64(small);
+            } else if let Ok(large) = value.extract() {
+                return to.serialize_u64(large);
+            } else if !as_text {
+                return Err(S::Error::custom("only a payload holds an int past 64 bits; use str"));
             }
             let digits = value.py().get_type::<PyInt>().call_method1("__repr__", (value,));
             let digits = digits.map_err(S::Error::custom)?.to_string();
@@ -110,7 +131,7 @@ pub fn error_of(raised: &Bound<'_, PyAny>) -> PyResult<Error> {
     let mut error = Error::new(Code::from(Text::from(code)), scrub(&message.to_string_lossy()));
     let retryable: Option<bool> = raised.getattr(intern!(py, "retryable"))?.extract()?;
     error.retryable = retryable.unwrap_or(error.retryable);
-    error.cause = read(&raised.getattr(intern!(py, "cause"))?)?;
+    error.cause = read_tree(&raised.getattr(intern!(py, "cause"))?)?;
     Ok(error)
 }
 

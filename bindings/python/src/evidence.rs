@@ -1,13 +1,20 @@
 //! What an agent says of its own run.
 
-use pillion::target::{Collector, Format, ReportError};
+use pillion::target::{Format, ReportError};
+use pillion::{Collector, Payload};
 use pyo3::prelude::*;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::convert::{Json, read};
+use crate::convert::{Json, read, tree};
 use crate::operation::Operation;
 use crate::runtime::Held;
+
+/// The most items in one commit.
+const BATCH: usize = 100;
+
+/// How deep an item may nest, so that it stays within what an event may hold.
+pub const DEPTH: usize = 64;
 
 /// The JSON Schema of an agent's payload.
 #[pyfunction]
@@ -34,28 +41,44 @@ impl Report {
     }
 }
 
+/// What has arrived while the last items were stored goes into one commit.
 async fn store(mut collector: Collector, mut parts: mpsc::UnboundedReceiver<Part>) {
     let warn = |error: &ReportError| tracing::warn!("a run's evidence is incomplete: {error}");
-    let mut whole = true;
-    while let Some(part) = parts.recv().await {
-        match part {
-            Part::Item(format, item) => {
-                whole &= collector.append(format, item).await.inspect_err(warn).is_ok();
+    let (mut whole, mut next) = (true, parts.recv().await);
+    while let Some(Part::Item(format, item)) = next {
+        let mut items = vec![item];
+        next = loop {
+            match parts.try_recv().ok() {
+                Some(Part::Item(same, item)) if same == format => items.push(item),
+                other => break other,
             }
-            Part::End(_done) => {
-                if whole {
-                    collector.finish().await.inspect_err(warn).ok();
+            if items.len() == BATCH {
+                break None;
+            }
+        };
+        match collector.extend(format, &items).await {
+            // One item that cannot be read must not take the others with it.
+            Err(ReportError::Invalid(_)) => {
+                for item in items {
+                    whole &= collector.append(format, item).await.inspect_err(warn).is_ok();
                 }
-                return;
             }
+            stored => whole &= stored.inspect_err(warn).is_ok(),
         }
+        if next.is_none() {
+            next = parts.recv().await;
+        }
+    }
+    if let (Some(Part::End(_done)), true) = (&next, whole) {
+        collector.finish().await.inspect_err(warn).ok();
     }
 }
 
 #[pymethods]
 impl Report {
     fn add(&self, format: &Bound<'_, PyAny>, item: &Bound<'_, PyAny>) -> PyResult<()> {
-        if self.0.send(Part::Item(read(format)?, read(item)?)).is_err() {
+        let item = tree(item, Payload::MAX_DEPTH - DEPTH)?;
+        if self.0.send(Part::Item(read(format)?, item)).is_err() {
             tracing::warn!("an agent reported an event after its answer, which is too late");
         }
         Ok(())

@@ -38,4 +38,7 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const ITEM_DEPTH: usize = crate::evidence::DEPTH;
 }

@@ -3,7 +3,7 @@
 use pillion::{Envelope, Text, event_type};
 use pyo3::prelude::*;
 
-use crate::convert::{Json, encode, raise, read};
+use crate::convert::{Json, encode, raise, read_tree};
 
 /// One message on the bus: a request, a frame of a reply, or an event.
 #[pyclass(frozen, module = "pillion")]
@@ -49,7 +49,7 @@ methods! {
         let mut envelope = Envelope::new(event_type, encode(payload)?);
         envelope.session_id = session.map(Text::from);
         envelope.traceparent = traceparent.map(Text::from);
-        envelope.metadata = metadata.map(read).transpose()?.unwrap_or_default();
+        envelope.metadata = metadata.map(read_tree).transpose()?.unwrap_or_default();
         Ok(Self(envelope))
     }
 

@@ -22,8 +22,7 @@ pub struct Node {
     // What follows stays usable while the node drains.
     bus: Held<pillion::Bus>,
     bridges: Held<pillion::bridge::Runner>,
-    journal: Held<pillion::journal::Journal>,
-    experience: Held<pillion::experience::Experience>,
+    experience: Held<pillion_experience::Experience>,
     project: String,
     #[pyo3(get)]
     agent: Option<String>,
@@ -72,7 +71,6 @@ pub fn start(settings: Settings, inbox: &Inbox, types: HashMap<String, Py<PyAny>
         Ok(Node {
             bus: Held::new(node.bus().clone()),
             bridges: Held::new(node.bridges().clone()),
-            journal: Held::new(node.journal().clone()),
             experience: Held::new(node.experience().clone()),
             project: node.config().project.clone(),
             agent: node.config().agent.as_ref().map(ToString::to_string),
@@ -89,7 +87,7 @@ impl Node {
     }
 
     fn record(&self) -> Record {
-        Record::embedded(self.journal.clone(), self.experience.clone(), self.project.clone())
+        Record::embedded(self.experience.clone(), self.project.clone())
     }
 
     fn bridges(&self) -> PyResult<Json> {
@@ -102,7 +100,12 @@ impl Node {
         let call = call.0.info();
         // Calls of one run may overlap, and then need a source each.
         let source = format!("python/{}", call.id);
-        Ok(Report::start(pillion::Collector::new(&self.journal, &self.project, &call.run, &source)))
+        Ok(Report::start(pillion::Collector::new(
+            self.experience.journal(),
+            &self.project,
+            &call.run,
+            &source,
+        )))
     }
 
     /// The shutdown goes on if this operation is cancelled.

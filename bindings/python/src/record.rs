@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pillion::cli::Api;
-use pillion::experience::{self, Experience, HintRequest};
-use pillion::journal::{self, Batch, Context, Event, Ingested, Journal, Scope, Source};
 use pillion::{Error, Payload};
 use pillion_edge::client::{network_error, success};
+use pillion_experience::{self as experience, Experience, HintRequest};
+use pillion_journal::{self as journal, Batch, Context, Event, Ingested, Scope, Source};
 use pyo3::prelude::*;
 use reqwest::RequestBuilder;
+use serde::Deserialize;
+use tokio::sync::OnceCell;
 
 use crate::convert::{Json, duration, raise, read};
 use crate::operation::Operation;
@@ -21,13 +23,10 @@ use crate::runtime::{Held, apart};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[pyclass(frozen, module = "pillion._native")]
-pub struct Record {
-    place: Held<Arc<Place>>,
-    project: String,
-}
+pub struct Record(Held<Arc<Place>>);
 
 enum Place {
-    Embedded(Journal, Experience),
+    Embedded(Experience, String),
     Remote(Remote),
 }
 
@@ -35,30 +34,64 @@ struct Remote {
     url: Option<String>,
     token: Option<String>,
     data: PathBuf,
+    project: OnceCell<String>,
+}
+
+impl Place {
+    async fn project(&self) -> Result<String, Error> {
+        match self {
+            Self::Embedded(_, project) => Ok(project.clone()),
+            Self::Remote(node) => {
+                node.project.get_or_try_init(|| node.own_project()).await.cloned()
+            }
+        }
+    }
 }
 
 impl Remote {
     /// The node is looked for at each request, since it may have restarted on another port.
     fn api(&self) -> Result<Api, Error> {
-        let Self { url, token, data } = self;
+        let Self { url, token, data, .. } = self;
         let token = token.as_deref().map(|token| token.trim().into());
-        Api::find(url.as_deref(), token, data, None).map_err(invalid)?.ok_or_else(|| {
+        Api::find(url.as_deref(), token, data).map_err(invalid)?.ok_or_else(|| {
             let data = data.display();
             Error::unavailable(format!(
                 "no node runs on {data}: start `pillion serve`, or give a url"
             ))
         })
     }
+
+    /// The node's project, or else the only one that the token opens.
+    async fn own_project(&self) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        struct Caller {
+            node_project: Option<String>,
+            projects: Vec<String>,
+        }
+        let request = self.api()?.get(&["v1", "console", "session"]).map_err(invalid)?;
+        let Caller { node_project, projects } = send(request, Duration::ZERO).await?.decode()?;
+        match (node_project, &*projects) {
+            (Some(own), _) => Ok(own),
+            (None, [only]) => Ok(only.clone()),
+            _ => Err(invalid(format!("give `project`: this token opens {}", projects.join(", ")))),
+        }
+    }
 }
 
 #[pyfunction]
-pub fn find(url: Option<String>, token: Option<String>, data: PathBuf, project: String) -> Record {
-    Record { place: Held::new(Arc::new(Place::Remote(Remote { url, token, data }))), project }
+pub fn find(
+    url: Option<String>,
+    token: Option<String>,
+    data: PathBuf,
+    project: Option<String>,
+) -> Record {
+    let remote = Remote { url, token, data, project: OnceCell::new_with(project) };
+    Record(Held::new(Arc::new(Place::Remote(remote))))
 }
 
 impl Record {
-    pub fn embedded(journal: Journal, experience: Experience, project: String) -> Self {
-        Self { place: Held::new(Arc::new(Place::Embedded(journal, experience))), project }
+    pub fn embedded(experience: Experience, project: String) -> Self {
+        Self(Held::new(Arc::new(Place::Embedded(experience, project))))
     }
 }
 
@@ -72,14 +105,14 @@ impl Record {
         source: String,
     ) -> PyResult<Operation> {
         let source = Source { id: source, integration: "python".into(), ..Source::default() };
-        let context = Context { project: self.project.clone(), run, ..Context::default() };
-        let event = Event { context, data: read(data)?, ..Event::new(source, kind) };
-        let (place, id) = (self.place.clone(), event.event_id.clone());
+        let event = Event { data: read(data)?, ..Event::new(source, kind) };
+        let (place, id) = (self.0.clone(), event.event_id.clone());
         Ok(Operation::new(apart(async move {
-            let events = vec![event];
+            let context = Context { project: place.project().await?, run, ..Context::default() };
+            let events = vec![Event { context, ..event }];
             let ingested: Ingested = match &*place {
-                Place::Embedded(journal, _) => {
-                    journal.ingest(events, &Scope::All).await.map_err(of_journal)?
+                Place::Embedded(experience, _) => {
+                    experience.journal().ingest(events, &Scope::All).await.map_err(of_journal)?
                 }
                 Place::Remote(remote) => {
                     let request = remote.api()?.post(&["v1", "observations", "events"]);
@@ -93,12 +126,15 @@ impl Record {
     }
 
     fn hints(&self, request: &Bound<'_, PyAny>) -> PyResult<Operation> {
-        let asked = HintRequest { project: self.project.clone(), ..read(request)? };
+        let mut asked: HintRequest = read(request)?;
         let wait = duration(asked.wait.unwrap_or_default()).map_err(raise)?;
-        let place = self.place.clone();
+        let place = self.0.clone();
         Ok(Operation::new(apart(async move {
+            if asked.project.is_empty() {
+                asked.project = place.project().await?;
+            }
             match &*place {
-                Place::Embedded(_, experience) => {
+                Place::Embedded(experience, _) => {
                     Json::of(&experience.hints(asked).await.map_err(of_experience)?)
                 }
                 Place::Remote(remote) => {
@@ -110,11 +146,12 @@ impl Record {
     }
 
     fn run(&self, id: String) -> Operation {
-        let (place, project) = (self.place.clone(), self.project.clone());
+        let place = self.0.clone();
         Operation::new(apart(async move {
+            let project = place.project().await?;
             match &*place {
-                Place::Embedded(journal, _) => {
-                    let run = journal.run(Some(&project), &id, &Scope::All).await;
+                Place::Embedded(experience, _) => {
+                    let run = experience.journal().run(Some(&project), &id, &Scope::All).await;
                     let missing = || invalid(format!("there is no run {id:?}"));
                     Json::of(&run.map_err(of_journal)?.ok_or_else(missing)?)
                 }

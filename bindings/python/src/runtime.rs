@@ -1,6 +1,5 @@
 //! The process's one Tokio runtime.
 
-use std::num::NonZero;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use pillion::Error;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use tokio::runtime::{Builder, EnterGuard, Runtime};
+use tokio::runtime::{EnterGuard, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 static RUNTIME: OnceLock<Result<Runtime, String>> = OnceLock::new();
@@ -28,13 +27,7 @@ pub fn enter() -> PyResult<EnterGuard<'static>> {
 
 fn start() -> Result<Runtime, String> {
     pillion::cli::start_log().map_err(|error| error.to_string())?;
-    let mut runtime = Builder::new_multi_thread();
-    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        // One core is left to Python.
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        runtime.worker_threads((cores - 1).max(1));
-    }
-    runtime.thread_name("pillion").enable_all().build().map_err(|error| error.to_string())
+    pillion::cli::runtime().map_err(|error| error.to_string())
 }
 
 /// Is called in the child of a fork.

@@ -63,6 +63,19 @@ async def test_what_json_cannot_hold_is_refused(buses):
     assert await code_of(caller.invoke("nobody")) == "NO_HANDLER"
 
 
+async def test_metadata_is_never_rounded(buses):
+    server, caller = buses
+
+    async def metadata(call):
+        return call.message.metadata["id"]
+
+    await server.serve("metadata", metadata)
+    for number in [2**64 - 1, -(2**63)]:
+        assert repr(await caller.invoke("metadata", metadata={"id": number})) == repr(number)
+    with pytest.raises(Error, match=r"CODEC_FAILURE.*64 bits"):
+        await caller.invoke("metadata", metadata={"id": 2**64 + 1})
+
+
 async def test_errors_keep_their_code(buses, caplog):
     server, caller = buses
 

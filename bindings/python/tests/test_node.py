@@ -63,7 +63,7 @@ async def test_a_bridge_is_checked_supervised_and_stopped():
 @pytest.mark.parametrize("remote", [False, True])
 async def test_events_are_reported_and_hints_given(tmp_path, remote):
     async with Node({"project": "shop"}, data=tmp_path, listen="127.0.0.1:0") as node:
-        record = Client(data=tmp_path, project="shop") if remote else node
+        record = Client(data=tmp_path) if remote else node
         await record.report("knowledge.proposed", LESSON)
 
         async def support(text):
@@ -77,6 +77,8 @@ async def test_events_are_reported_and_hints_given(tmp_path, remote):
         types = {event["type"] for event in (await record.read_run("r1"))["events"]}
         assert {"agent.started", "hint.offered", "hint.used"} <= types
 
+        assert not (await record.hints("refund an order", project="other"))["hints"]
+        assert not (await Client(data=tmp_path, project="other").hints("refund an order"))["hints"]
         with pytest.raises(Error, match=r"INVALID_REQUEST.*hint_id"):
             await record.report("hint.used", {})
         with pytest.raises(Error, match=r"INVALID_REQUEST.*topic"):
@@ -144,13 +146,14 @@ async def test_a_failed_run_keeps_its_evidence(tmp_path):
     def agent(text, observe):
         circle = {"nan": float("nan"), "half": "\ud800", "object": object()}
         circle |= {"self": circle, "long": 2**70 + 1, "vast": 10**400}
-        observe.tool_result(observe.tool_call("lookup", circle), None)
+        observe.tool_result(observe.tool_call("lookup", circle), OSError("down"))
         raise RuntimeError("out of ideas")
 
     reply, events = await evaluate(agent, tmp_path)
     assert reply["error"]["code"] == "target_execution_failed"
     assert tools(events) == [("tool.call", "lookup"), ("tool.result", "lookup")]
     assert str(2**70 + 1) in json.dumps(events)
+    assert [it["data"]["is_error"] for it in events if it["type"] == "tool.result"] == [True]
 
 
 async def test_a_report_with_a_bad_item_is_not_taken_for_whole(tmp_path):
@@ -160,6 +163,22 @@ async def test_a_report_with_a_bad_item_is_not_taken_for_whole(tmp_path):
 
     reply, _ = await evaluate(agent, tmp_path)
     assert (reply["final_response"], reply["metadata"]["evidence_level"]) == ("Shipped.", "L1")
+
+
+async def test_many_items_keep_their_order_around_a_bad_one():
+    async def agent(text, observe):
+        for number in range(250):
+            observe.tool_call("" if number == 120 else f"tool{number}", {})
+            if number % 110 == 0:
+                observe.codex({"method": "turn/started", "params": {"turn": {"id": "t"}}})
+        return "Done."
+
+    async with Node() as node:
+        await node.serve_agent(agent, "busy")
+        await node.bus.invoke("busy", {"text": "Go"})
+        events = (await node.read_run())["events"]
+    called = [it["data"]["tool"] for it in events if it["type"] == "tool.started"]
+    assert called == [f"tool{number}" for number in range(250) if number != 120]
 
 
 async def test_a_graph_gives_evidence(tmp_path):

@@ -4,6 +4,18 @@
 //! A [`Bus`] alone carries calls, streams and events. A [`Node`] adds bridges, the record and the
 //! HTTP doors, from a [`Config`].
 //!
+//! | For | See |
+//! |---|---|
+//! | calls and streams | [`Bus`], [`Target`], [`Call`], [`Request`], [`Frames`], [`middleware`] |
+//! | what travels | [`Envelope`], [`Payload`], [`Error`] |
+//! | events | [`Topic`], and for durable ones [`Group`] |
+//! | pausing and draining | [`Gate`] |
+//! | a bridge of your own | [`bridge`] |
+//! | the record | [`journal`], and [`Collector`] for what Pillion cannot see |
+//!
+//! What these pages show is the API. The crates `pillion-*` are its parts, and may change in any
+//! release.
+//!
 //! ```
 //! use pillion::{Config, Node};
 //! use serde_json::json;
@@ -23,23 +35,52 @@ pub mod cli;
 #[doc(hidden)]
 pub mod program;
 
-mod bridges;
 mod config;
-mod doors;
 mod managed;
 mod node;
 mod run;
 
+#[doc(hidden)]
+pub use config::Age;
 pub use config::{Config, TlsFiles};
-pub use node::upkeep::Age;
 pub use node::{Node, NodeBuilder, NodeError};
-pub use pillion_bus::*;
-pub use pillion_eval as eval;
+pub use pillion_bus::{
+    Builder, Bus, Call, CallInfo, Delivery, Events, Frames, Gate, GateStatus, Group, GroupStatus,
+    Kind, Letter, LiveRun, NatsSettings, NatsTls, Registration, Replay, Reply, Request, Retention,
+    Start, Stored, Target, Topic, middleware,
+};
 pub use pillion_eval::target::Collector;
-pub use pillion_eval::{evidence, target};
-pub use pillion_experience as experience;
-pub use pillion_journal as journal;
-pub use pillion_wire::*;
+pub use pillion_wire::{
+    Code, Envelope, Error, Metadata, Name, Pattern, Payload, RunId, Tenant, Text, Timestamp, Uuid,
+    event_type,
+};
+
+/// Bridges put something outside the bus on it. Give a type of your own to
+/// [`NodeBuilder::bridge_type`], or run it on a bus alone with a [`Registry`](bridge::Registry) and
+/// a [`Runner`](bridge::Runner).
+pub mod bridge {
+    pub use pillion_bus::bridge::{
+        Bridge, Built, ConfigError, Context, Health, Registry, Report, Runner, Spec,
+    };
+}
+
+/// The record: read its runs and events, and add events of your own.
+pub mod journal {
+    pub use pillion_journal::{
+        Context, Error, Event, EventPage, EventQuery, Exchange, Ingested, Journal, Provenance, Run,
+        RunDetail, RunPage, RunQuery, RunStatus, Scope, Source, Step, StepKind, StepStatus,
+    };
+}
+
+/// What an agent tells a [`Collector`], and the evidence of a run.
+pub mod target {
+    pub use pillion_eval::target::{Format, ReportError, RunEvidence};
+}
+
+/// The document in which evaluators are shown what a run did.
+pub mod evidence {
+    pub use pillion_eval::evidence::{Body, Event, Evidence, Role, Tier};
+}
 
 /// Runs the example of the manual.
 #[cfg(doctest)]

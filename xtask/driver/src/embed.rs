@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use pillion::experience::Embedder;
+use pillion_experience::Embedder;
 
 /// Prints the median time to embed one of `texts`, in microseconds.
 pub async fn measure(seconds: u64, texts: &[String]) -> Result<()> {

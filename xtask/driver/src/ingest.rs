@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use pillion::Timestamp;
-use pillion::journal::{Batch, Context, Event, Journal, Postgres, Scope, Source};
+use pillion_journal::{Batch, Context, Event, Journal, Postgres, Scope, Source};
 use serde_json::value::RawValue;
 
 const EVENTS_IN_A_RUN: usize = 20;

@@ -116,7 +116,7 @@ impl Rig {
         let mut group = routes.group(Dialect::BUS, stream.clone());
         group.route(Method::POST, "/{*path}", Access::Open, answer);
         let loopback = ([127, 0, 0, 1], 0).into();
-        let auth = Auth::disabled("default", pillion::journal::Journal::in_memory().await.unwrap());
+        let auth = Auth::disabled("default", pillion_journal::Journal::in_memory().await.unwrap());
         let backend = Server::bind(loopback, auth, None).unwrap();
         let url = format!("http://{}/v1", backend.address());
         let backend = backend.serve(routes);

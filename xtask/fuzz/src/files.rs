@@ -3,9 +3,9 @@
 use std::io::Cursor;
 
 use pillion::Config;
-use pillion::eval::Suite;
-use pillion::journal::{EventQuery, Journal, RunQuery, Scope};
 use pillion_edge::document::Source;
+use pillion_eval::Suite;
+use pillion_journal::{EventQuery, Journal, RunQuery, Scope};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 

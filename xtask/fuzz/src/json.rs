@@ -1,9 +1,9 @@
 //! Readers of raw JSON, with `serde_json` as the judge.
 
-use pillion::journal::derive::{self, Fields};
-use pillion::journal::redact;
 use pillion::{Envelope, Error, Payload};
 use pillion_edge::rpc::{self, Message};
+use pillion_journal::derive::{self, Fields};
+use pillion_journal::redact;
 use pillion_mcp::{Origin, from_bus, to_bus};
 use serde_json::Value;
 use serde_json::value::RawValue;

@@ -1,11 +1,12 @@
 //! Names, flags, URLs and other short texts.
 
 use clap::Parser;
-use pillion::bridge::Seconds;
-use pillion::journal::Postgres;
-use pillion::{Age, Name, NatsSettings, Pattern, RunId, Tenant, TraceParent, alias};
+use pillion::{Age, Name, NatsSettings, Pattern, RunId, Tenant};
+use pillion_bus::bridge::Seconds;
 use pillion_control::{Flags, Settings};
 use pillion_edge::auth::StaticTokens;
+use pillion_journal::Postgres;
+use pillion_wire::{TraceParent, alias};
 
 /// Each kind of name is within the next, and trace context reads back as it was written.
 pub fn names(input: &[u8]) {

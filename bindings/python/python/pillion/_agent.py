@@ -12,9 +12,6 @@ from pillion._error import Error
 from pillion._handlers import Call, awaitable, current_call
 from pillion._loop import finish
 
-# Deeper parts of an item are left out, so that it stays within what an event may hold.
-_DEPTH = 64
-
 
 @runtime_checkable
 class Graph(Protocol):
@@ -47,22 +44,29 @@ class Observer:
         self.event("tool.call", {"call_id": call_id, "name": name, "arguments": arguments})
         return call_id
 
-    def tool_result(self, call_id: str, result: Any, *, is_error: bool = False) -> None:
-        """Reports what a tool gave."""
+    def tool_result(self, call_id: str, result: Any, *, is_error: bool | None = None) -> None:
+        """Reports what a tool gave. By default, it has failed if that is an exception."""
+        is_error = isinstance(result, BaseException) if is_error is None else is_error
         data = {"call_id": call_id, "name": "", "result": result, "is_error": is_error}
         self.event("tool.result", data)
 
     def event(self, event_type: str, data: Mapping[str, Any]) -> None:
         """Reports any event of the evidence protocol, such as `file.change`."""
-        self._report.add("events", _plain({"type": event_type, "data": data}))
+        self._add("events", {"type": event_type, "data": data})
 
     def langgraph(self, chunk: Any) -> None:
         """Reports a chunk of a LangGraph stream in the mode `updates`."""
-        self._report.add("langgraph", _plain(chunk))
+        self._add("langgraph", chunk)
 
     def codex(self, notification: Mapping[str, Any]) -> None:
         """Reports a notification of the Codex app server."""
-        self._report.add("codex", _plain(notification))
+        self._add("codex", notification)
+
+    def _add(self, form: str, item: Any) -> None:
+        try:
+            self._report.add(form, item)
+        except Error:
+            self._report.add(form, _plain(item))
 
 
 def handler(
@@ -140,7 +144,7 @@ def _plain(value: Any, around: tuple[int, ...] = ()) -> Any:
         return value if -(2**63) <= value < 2**64 else str(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
-    if id(value) in around or len(around) == _DEPTH:
+    if id(value) in around or len(around) == native.ITEM_DEPTH:
         return "[truncated:depth]"
     around = (*around, id(value))
     if isinstance(value, Mapping):

@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from queue import SimpleQueue
 from traceback import TracebackException
 from typing import Any, Generic, Self, TypeVar
 
@@ -23,6 +24,10 @@ log = logging.getLogger("pillion")
 
 # The call or event that is being handled. Tasks and `asyncio.to_thread` carry it along.
 parent: contextvars.ContextVar[_native.Call | None] = contextvars.ContextVar("call", default=None)
+
+# Starting a thread costs more than most handlers do, so some stay, each waiting on its own queue.
+_SPARE_THREADS = 32
+_idle: list[SimpleQueue[Callable[[], None]]] = []
 
 
 class Call:
@@ -120,8 +125,20 @@ def _start_thread(function: Callable[..., Any], arguments: tuple[Any, ...]) -> F
         except BaseException as raised:
             outcome.set_exception(raised)
 
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    try:
+        jobs = _idle.pop()
+    except IndexError:
+        jobs = SimpleQueue()
+        threading.Thread(target=_work_on, args=[jobs], daemon=True).start()
+    jobs.put(functools.partial(contextvars.copy_context().run, work))
     return outcome
+
+
+def _work_on(jobs: SimpleQueue[Callable[[], None]]) -> None:
+    jobs.get()()
+    while len(_idle) < _SPARE_THREADS:
+        _idle.append(jobs)
+        jobs.get()()
 
 
 def fail(job: _native.Job, raised: BaseException) -> None:

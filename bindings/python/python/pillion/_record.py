@@ -73,7 +73,8 @@ class Client(Record):
     """The record of a node in another process, which it finds as the `pillion` command does.
 
     That is the node at `url` (`PILLION_URL`) with `token` (`PILLION_TOKEN`), or else the one that
-    runs on the folder `data` (`PILLION_DATA`, or `.pillion`). There is nothing to open or close.
+    runs on the folder `data` (`PILLION_DATA`, or `.pillion`). `project` is the node's own by
+    default. There is nothing to open or close.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class Client(Record):
         token: str | None = None,
         *,
         data: str | os.PathLike[str] | None = None,
-        project: str = "default",
+        project: str | None = None,
     ) -> None:
         self._record = native.find(
             url or os.environ.get("PILLION_URL") or None,

@@ -75,10 +75,11 @@ struct Message {
 impl Message {
     /// Checks the payload before anything starts, and gives what adds it to a request.
     fn read(self) -> anyhow::Result<impl FnOnce(RequestBuilder) -> RequestBuilder> {
-        let text = match self.payload {
-            Some(dash) if dash == "-" => io::stdin().lock().bytes().collect::<Result<_, _>>()?,
-            text => text.unwrap_or_default().into_bytes(),
-        };
+        let mut text = self.payload.unwrap_or_default().into_bytes();
+        if text == b"-" {
+            text.clear();
+            io::stdin().read_to_end(&mut text)?;
+        }
         let payload = Payload::parse(text).map_err(|error| {
             Usage(format!(r#"{}; a payload looks like '{{"text": "hello"}}'"#, error.message))
         })?;
@@ -198,7 +199,7 @@ impl Publish {
             let request = header(request, "x-event-id", id);
             let mut said = serde_json::json!({"published": event_type});
             if durable {
-                let Stored { sequence, duplicate } =
+                let Stored { sequence, duplicate, .. } =
                     fetch(request.query(&[("durable", true)])).await?;
                 (said["sequence"], said["duplicate"]) = (sequence.into(), duplicate.into());
                 if !json {

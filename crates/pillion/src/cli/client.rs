@@ -18,7 +18,6 @@ use super::signals::Stop;
 use super::{Exit, Usage};
 use crate::node::JOURNAL_FILE;
 use crate::node::advert::Advert;
-use crate::node::store::Store;
 use crate::{Config, Node};
 
 /// The flags of every client command.
@@ -78,8 +77,9 @@ impl Connect {
     async fn reach(&self, needs: Needs) -> anyhow::Result<(Api, Option<Own>)> {
         let data = &self.place.data;
         let token = self.token.as_deref().map(|token| SecretString::from(token.trim()));
-        let store = self.place.store.as_deref();
-        if let Some(api) = Api::find(self.url.as_deref(), token.clone(), data, store)? {
+        if (self.url.is_some() || self.place.has_node()?)
+            && let Some(api) = Api::find(self.url.as_deref(), token.clone(), data)?
+        {
             return Ok((api, None));
         }
 
@@ -140,14 +140,9 @@ impl Api {
         url: Option<&str>,
         token: Option<SecretString>,
         data: &Path,
-        store: Option<&str>,
     ) -> anyhow::Result<Option<Self>> {
         let live = Advert::find(data);
         let Some(url) = url else {
-            // The folder's node is of no use if it keeps its record elsewhere than was asked for.
-            let asked = store.filter(|url| !url.is_empty());
-            let asked = asked.map(|url| Store::of(Some(url), None)).transpose()?;
-            let live = live.filter(|live| asked.is_none_or(|it| it.to_string() == live.store));
             return live.map(|live| Self::local(&live.local_url, data, token)).transpose();
         };
         let url = parse_url(url).map_err(|error| Usage(format!("--url: {}", error.message)))?;

@@ -11,7 +11,8 @@ use pillion_eval::Suite;
 use serde_json::{Value, json};
 
 use super::{Api, Cli};
-use crate::{Config, Node, doors};
+use crate::node::doors::Doors;
+use crate::{Config, Node};
 
 #[derive(Args)]
 pub struct Schema {
@@ -43,7 +44,7 @@ impl Schema {
 async fn api() -> anyhow::Result<Value> {
     let node = Node::builder(Config::default()).private().jobs(false).start().await?;
     let auth = Auth::disabled(&node.config.project, node.journal.clone());
-    let description = doors::routes(&node, &auth, false).description();
+    let description = Doors::new(&node, auth).routes(&node, false).description();
     node.shutdown().await?;
     Ok(description)
 }
@@ -72,7 +73,7 @@ pub struct Locate {
 
 impl Locate {
     pub fn run(self) -> anyhow::Result<()> {
-        let api = Api::find(self.url.as_deref(), None, &self.data, None)?.with_context(|| {
+        let api = Api::find(self.url.as_deref(), None, &self.data)?.with_context(|| {
             let data = self.data.display();
             format!("no node is running on {data}; start one with `pillion serve`, or give its url")
         })?;

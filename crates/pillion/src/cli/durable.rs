@@ -3,7 +3,8 @@
 use anyhow::Context;
 use clap::{Args, Subcommand};
 use pillion_bus::GroupStatus;
-use pillion_wire::{Envelope, Name, Timestamp};
+use pillion_http::{DeadLetter, DeadLetters as Page};
+use pillion_wire::{Envelope, Name};
 use reqwest::{Method, RequestBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -87,16 +88,6 @@ struct Chosen {
     all: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Letter {
-    id: u64,
-    at: Timestamp,
-    group: String,
-    attempts: u64,
-    error: String,
-    event: Box<RawValue>,
-}
-
 impl DeadLetters {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { action, connect } = self;
@@ -132,7 +123,7 @@ async fn list(api: &Api, json: bool) -> anyhow::Result<()> {
         let print = |letter| Ok(output::raw(&serde_json::to_string(&letter)?)?);
         return letters(api, print).await.map(drop);
     }
-    let row = |Letter { id, at, group, attempts, error, event }| {
+    let row = |DeadLetter { id, at, group, attempts, error, event }| {
         let name = Envelope::decode(event.get().to_owned())?.event_type.to_string();
         let error = output::brief(&error, 80);
         Ok([id.to_string(), output::time(at), group, name, attempts.to_string(), error])
@@ -146,12 +137,8 @@ async fn list(api: &Api, json: bool) -> anyhow::Result<()> {
 /// What `keep` makes of each dead letter.
 async fn letters<T>(
     api: &Api,
-    keep: impl Fn(Letter) -> anyhow::Result<T>,
+    keep: impl Fn(DeadLetter) -> anyhow::Result<T>,
 ) -> anyhow::Result<Vec<T>> {
-    #[derive(Deserialize)]
-    struct Page {
-        letters: Vec<Letter>,
-    }
     let (mut kept, mut after) = (Vec::new(), 0);
     loop {
         let page: Page =

@@ -182,14 +182,19 @@ pub fn main() -> ExitCode {
     (if usage { 2 } else { 1 }).into()
 }
 
-fn run(command: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
+/// The threads that serve calls.
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        // One core is left to the thread that writes the record.
+        // One core is left to the thread that writes the record, or to Python.
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         runtime.worker_threads((cores - 1).max(1));
     }
-    let runtime = runtime.enable_all().build()?;
+    runtime.thread_name("pillion").enable_all().build()
+}
+
+fn run(command: impl Future<Output = anyhow::Result<()>> + Send + 'static) -> anyhow::Result<()> {
+    let runtime = runtime()?;
     let result = runtime.block_on(runtime.spawn(command))?;
     // A thread that waits on stdin would otherwise hold the exit up.
     runtime.shutdown_timeout(std::time::Duration::from_millis(100));

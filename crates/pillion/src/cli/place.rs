@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use crate::node::advert::Advert;
 use crate::node::store::Store;
 use crate::{Config, NodeError};
 
@@ -59,6 +60,14 @@ impl Place {
         }
         config.store = self.store.clone().or(config.store).filter(|url| !url.is_empty());
         config
+    }
+
+    /// Whether the data folder has a live node on the config, broker and store that were asked for.
+    pub fn has_node(&self) -> Result<bool, NodeError> {
+        let Some(live) = Advert::find(&self.data) else { return Ok(false) };
+        let store = self.store.as_deref().filter(|url| !url.is_empty());
+        let store = store.map(|url| Store::of(Some(url), None)).transpose()?;
+        Ok(live.runs_on(self.config.as_deref(), self.nats.as_deref(), store.as_ref()))
     }
 
     /// Where the record is.

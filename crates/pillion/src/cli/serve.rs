@@ -49,9 +49,8 @@ impl Serve {
             false => self.place.config()?,
         };
         if let Some((cert, key)) = self.tls_cert.zip(self.tls_key) {
-            let (client_ca, operators) =
-                config.tls.map_or((None, None), |tls| (tls.client_ca, tls.operators));
-            config.tls = Some(TlsFiles { cert, key, client_ca, operators });
+            let tls = config.tls.get_or_insert_with(|| TlsFiles::new(&cert, &key));
+            (tls.cert, tls.key) = (cert, key);
         }
         let record = Store::of(config.store.as_deref(), Some(&self.place.data))?;
         let node = Node::builder(config)

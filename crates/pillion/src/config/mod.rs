@@ -1,8 +1,11 @@
 //! `pillion.yaml`.
 
+mod age;
+
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+pub use age::Age;
 use pillion_bus::bridge::{Built, Registry, Spec};
 use pillion_edge::SetupError;
 use pillion_edge::document::{Source, read_text};
@@ -31,8 +34,8 @@ pub struct Config {
     /// The URL of a PostgreSQL database for the journal. Without one it is in the data folder.
     pub store: Option<String>,
     /// How long the store keeps a finished run, of any project. Without it, for ever.
-    #[serde(deserialize_with = "crate::Age::retention")]
-    pub retention: Option<crate::Age>,
+    #[serde(deserialize_with = "Age::retention")]
+    pub(crate) retention: Option<Age>,
     /// The models that are served on NATS too.
     #[serde(deserialize_with = "or_default")]
     #[schemars(with = "Option<Vec<Pattern>>")]
@@ -47,27 +50,30 @@ pub struct Config {
     /// How lessons are matched and shared.
     #[serde(deserialize_with = "or_default")]
     #[schemars(with = "Option<pillion_experience::Settings>")]
-    pub knowledge: pillion_experience::Settings,
+    pub(crate) knowledge: pillion_experience::Settings,
     /// How `agent` is served to evaluators.
     #[serde(deserialize_with = "or_default")]
     #[schemars(with = "Option<pillion_eval::target::Settings>")]
-    pub target: pillion_eval::target::Settings,
+    pub(crate) target: pillion_eval::target::Settings,
     /// How `agent` is served over A2A.
     #[serde(deserialize_with = "or_default")]
     #[schemars(with = "Option<pillion_a2a::Settings>")]
-    pub a2a: pillion_a2a::Settings,
+    pub(crate) a2a: pillion_a2a::Settings,
     /// How runs become lessons.
     #[serde(deserialize_with = "or_default")]
     #[schemars(with = "Option<pillion_experience::ExtractionSettings>")]
-    pub extraction: pillion_experience::ExtractionSettings,
+    pub(crate) extraction: pillion_experience::ExtractionSettings,
     version: Option<Version>,
     #[serde(skip)]
     source: Source,
+    #[serde(skip)]
+    pub(crate) file: Option<PathBuf>,
 }
 
 /// A certificate and its key, as PEM files.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct TlsFiles {
     /// The certificate chain, the server's own first.
     pub cert: PathBuf,
@@ -80,8 +86,13 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
+    /// Files for a server that asks its clients for no certificate.
+    pub fn new(cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { cert: cert.into(), key: key.into(), client_ca: None, operators: None }
+    }
+
     /// Reads and checks the files.
-    pub fn load(&self) -> Result<Tls, SetupError> {
+    pub(crate) fn load(&self) -> Result<Tls, SetupError> {
         match (&self.client_ca, &self.operators) {
             (Some(ca), operators) => Tls::mutual(&self.cert, &self.key, ca, operators.clone()),
             (None, None) => Tls::from_files(&self.cert, &self.key),
@@ -118,6 +129,7 @@ impl Default for Config {
             extraction: pillion_experience::ExtractionSettings::default(),
             version: None,
             source: Source::default(),
+            file: None,
         }
     }
 }
@@ -126,7 +138,8 @@ impl Config {
     /// Reads a YAML or JSON file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, NodeError> {
         let path = path.as_ref();
-        Self::parse(&path.display().to_string(), &read_text(path)?)
+        let config = Self::parse(&path.display().to_string(), &read_text(path)?)?;
+        Ok(Self { file: Some(path.into()), ..config })
     }
 
     /// Reads YAML or JSON text. Errors call it `name`.
@@ -154,11 +167,17 @@ impl Config {
     }
 
     /// The JSON Schema of a config file that uses the built-in types of bridges.
-    pub fn schema() -> serde_json::Value {
+    pub(crate) fn schema() -> serde_json::Value {
         pillion_edge::document::schema::<Self>("pillion.yaml", |generator| {
-            let bridge = crate::bridges::built_in().schema(generator);
+            let bridge = crate::node::bridges::built_in().schema(generator);
             generator.definitions_mut().insert(Spec::schema_name().into(), bridge);
         })
+    }
+
+    /// The names of the bridges that run the built-in agent.
+    pub(crate) fn built_in_agents(&self) -> impl Iterator<Item = &Name> {
+        let agents = self.bridges.iter().filter(|it| it.kind == pillion_agent::AgentBridge::TYPE);
+        agents.map(|bridge| &bridge.name)
     }
 
     /// Resolves the bridges' secrets and checks their settings, starting nothing.
@@ -180,6 +199,7 @@ impl Config {
     }
 }
 
+#[doc(hidden)]
 impl From<SetupError> for NodeError {
     fn from(error: SetupError) -> Self {
         Self::Config(error.to_string())

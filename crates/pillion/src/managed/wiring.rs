@@ -10,7 +10,8 @@ use pillion_edge::document::Source;
 use pillion_mcp::Subscriber;
 use pillion_wire::Name;
 
-use crate::{Config, Node, bridges};
+use crate::node::bridges;
+use crate::{Config, Node};
 
 pub struct Wiring {
     registry: Registry,

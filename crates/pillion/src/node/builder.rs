@@ -1,27 +1,27 @@
-use std::net::{Ipv4Addr, SocketAddr};
+//! How a node is put together.
+
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pillion_bus::bridge::{Bridge, ConfigError, Registry, Runner, Spec};
+use pillion_bus::bridge::{Bridge, Built, ConfigError, Registry, Runner, Spec};
 use pillion_bus::middleware::Middleware;
 use pillion_bus::{Builder, Bus, Extensions};
-use pillion_chat::derive::{Conversations, Deriver, Linker};
+use pillion_chat::derive::{Conversations, Linker};
 use pillion_control::{Calls, Instance, Monitor};
-use pillion_edge::SetupError;
 use pillion_edge::auth::{Auth, StaticTokens, admin_token};
-use pillion_edge::server::{Server, Tls};
 use pillion_eval::replay::Replay;
 use pillion_experience::{Experience, Extractor};
 use pillion_http::Metrics;
 use pillion_journal::Journal;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::advert::Advert;
 use super::extraction::Extraction;
-use super::knowledge::Knowledge;
+use super::ports::Bound;
 use super::store::Store;
-use super::{Node, NodeError, Port, advert};
-use crate::{Config, bridges, doors};
+use super::{Node, NodeError, bridges, bus, upkeep};
+use crate::{Config, TlsFiles};
 
 /// What a [`Node`] needs beyond its [`Config`].
 #[must_use]
@@ -32,7 +32,8 @@ pub struct NodeBuilder {
     data: Option<PathBuf>,
     listen: Option<SocketAddr>,
     no_auth: bool,
-    advertise: bool,
+    /// Whether the node outlasts one command.
+    stays: bool,
     jobs: bool,
     replay: Option<Replay>,
     instance: Option<Instance>,
@@ -49,7 +50,7 @@ impl NodeBuilder {
             data: None,
             listen: None,
             no_auth: false,
-            advertise: true,
+            stays: true,
             jobs: true,
             replay: None,
             instance: None,
@@ -113,7 +114,7 @@ impl NodeBuilder {
     /// Keeps the node's address out of the data folder: it lives for one command, and is no one
     /// else's to use.
     pub(crate) fn private(self) -> Self {
-        Self { advertise: false, ..self }
+        Self { stays: false, ..self }
     }
 
     /// Whether the node extracts runs. One that is started only to read the record does not.
@@ -123,13 +124,34 @@ impl NodeBuilder {
 
     /// Checks every setting, and only then starts the node. When this returns, its targets can be
     /// called. If it fails, nothing is left running.
-    pub async fn start(self) -> Result<Node, NodeError> {
-        let wrong = |error: SetupError| NodeError::Config(error.to_string());
+    pub async fn start(mut self) -> Result<Node, NodeError> {
         let bridges = self.config.build_bridges(&self.registry)?;
-        let tls = self.config.tls.as_ref().map(crate::TlsFiles::load);
-        let tls = tls.transpose().map_err(wrong)?;
-        let tokens = std::env::var("PILLION_TOKENS").unwrap_or_default();
-        let mut tokens = StaticTokens::parse(&tokens).map_err(wrong)?;
+        let store = Store::of(self.config.store.as_deref(), self.data.as_deref())?;
+        let (journal, bound) = self.open(&store).await?;
+        if let Some(bound) = &bound {
+            let has_agent = self.config.agent.is_some();
+            self.instance.get_or_insert_with(|| Instance::node(&bound.control_url(), has_agent));
+        }
+
+        let (stays, wait, data) = (self.stays, self.bridge_wait, self.data.take());
+        let mut node = self.assemble(journal, &store).await?;
+        if let Err(error) = node.serve_targets(bridges, wait).await {
+            node.shutdown().await?;
+            return Err(error);
+        }
+        Extraction::start(&mut node, stays).await;
+
+        node.ports = bound.map(|bound| bound.serve(&node));
+        if let (Some(ports), Some(data), true) = (&node.ports, data, stays) {
+            node.advert = Some(Advert::of(ports, &node.config, &store).post(data));
+        }
+        Ok(node)
+    }
+
+    /// Opens the record and binds the port, once it is known that callers can be checked.
+    async fn open(&self, store: &Store) -> Result<(Journal, Option<Bound>), NodeError> {
+        let tls = self.config.tls.as_ref().map(TlsFiles::load).transpose()?;
+        let mut tokens = StaticTokens::parse(&std::env::var("PILLION_TOKENS").unwrap_or_default())?;
         if let Some(address) = self.listen
             && self.no_auth
             && !address.ip().to_canonical().is_loopback()
@@ -137,121 +159,81 @@ impl NodeBuilder {
             let why = format!("--no-auth is accepted on loopback only, and not on {address}");
             return Err(NodeError::Config(why));
         }
-
-        let Self { config, bus, data, listen, no_auth, advertise, drain_timeout, .. } = self;
-        let store = Store::of(config.store.as_deref(), data.as_deref())?;
-        if let Some(data) = &data {
-            tokens = tokens.with_admin(&admin_token(data).map_err(cannot_start)?);
+        if let Some(data) = &self.data {
+            tokens = tokens.with_admin(&admin_token(data).map_err(NodeError::start)?);
         }
         let journal = store.open().await?;
-        let auth = match no_auth {
-            true => Auth::disabled(&config.project, journal.clone()),
-            false => Auth::new(&config.project, tokens, journal.clone()).await?,
+        let Some(address) = self.listen else { return Ok((journal, None)) };
+        let auth = match self.no_auth {
+            true => Auth::disabled(&self.config.project, journal.clone()),
+            false => Auth::new(&self.config.project, tokens, journal.clone()).await?,
         };
-        let servers = bind(listen, tls, &auth).map_err(cannot_start)?;
-        let exporter = super::telemetry::exporter(&config, &journal);
+        Ok((journal, Some(Bound::new(address, tls, auth)?)))
+    }
+
+    /// The bus, with all that watches it and the work in the background. It serves nothing yet.
+    async fn assemble(self, journal: Journal, store: &Store) -> Result<Node, NodeError> {
+        let Self { config, bus, instance, replay, jobs, drain_timeout, .. } = self;
+        let exporter = bus::exporter(&config, &journal);
+        let (metrics, conversations) = <(Arc<Metrics>, Arc<Conversations>)>::default();
         let bus = exporter.iter().fold(bus, |bus, exporter| bus.observer(exporter.observer()));
-        let instance = self.instance.or_else(|| {
-            let url =
-                servers.first().map(|(port, tls)| pillion_control::url(port.address(), *tls))?;
-            Some(Instance::node(&url, config.agent.is_some()))
-        });
         let bus = instance.iter().fold(bus, |bus, instance| bus.observer(instance.observer()));
-        let metrics = Arc::new(Metrics::default());
-        let conversations = Arc::new(Conversations::default());
         let bus = bus.observer(metrics.clone()).observer(conversations.clone());
         let experience = Experience::new(journal.clone(), config.knowledge.clone());
-        let bus = super::knowledge::injecting(bus, &config, &experience);
-        let bus = connect(bus, &config, &journal).await?;
+        let bus = bus::connect(bus, &config, &experience).await?;
+
+        let mut tasks = upkeep::start(&journal, store, config.retention.filter(|_| jobs));
+        if let Some(instance) = &instance {
+            tasks.spawn(instance.narrate(bus.gate()));
+        }
+        if self.stays {
+            tasks.spawn(experience.clone().follow());
+        }
         let extractor = Extractor::new(experience.clone(), &bus, &config.extraction);
-        let narration = instance.as_ref().map(|it| tokio::spawn(it.narrate(bus.gate())));
-        let mut node = Node {
-            instance,
-            _narration: narration.map(AbortOnDropHandle::new),
+        let record = config.record.then(|| (journal.clone(), config.project.clone()));
+        Ok(Node {
+            a2a: pillion_a2a::Door::new(
+                bus.clone(),
+                config.agent.clone(),
+                record,
+                config.a2a.clone(),
+            ),
             linker: Linker::new(&bus, &conversations),
-            experience,
-            extraction: Extraction::new(extractor, self.jobs),
-            knowledge: None,
-            console: pillion_console::Console::new(&config.project, &auth, &bus, &metrics),
-            upkeep: super::upkeep::start(&journal, &store, config.retention.filter(|_| self.jobs)),
-            replay: self.replay,
-            a2a: super::a2a::door(&config, &bus, &journal),
-            target: super::target::door(&config, &bus, &journal),
+            extraction: Extraction::new(extractor, jobs),
+            bridges: Runner::default(),
+            hints_tool: None,
+            ports: None,
+            advert: None,
             config,
             bus,
             journal,
-            bridges: Runner::default(),
+            experience,
             metrics,
+            instance,
             exporter,
+            replay,
             drain_timeout,
-            ports: Vec::new(),
-            advert: None,
-        };
+            tasks,
+        })
+    }
+}
 
-        node.knowledge = Some(Knowledge::start(&node, advertise).await?);
+impl Node {
+    /// Serves the node's own tool, and starts the bridges.
+    async fn serve_targets(
+        &mut self,
+        bridges: Vec<Built>,
+        wait: Duration,
+    ) -> Result<(), NodeError> {
+        if self.config.knowledge.tool {
+            let served = self.experience.serve_tool(&self.bus, &self.config.project).await;
+            let named = |error| NodeError::Start(format!("{}: {error}", Experience::TOOL));
+            self.hints_tool = Some(served.map_err(named)?);
+        }
         let mut extensions = Extensions::new();
-        extensions.insert(node.journal.clone());
-        crate::run::redirect_commands(&node, &mut extensions).await;
-        let started = node.bridges.start_within(&node.bus, bridges, extensions, self.bridge_wait);
-        if let Err(error) = started.await {
-            node.shutdown().await?;
-            return Err(NodeError::Start(error.message));
-        }
-        Extraction::start(&mut node, advertise).await;
-        for (server, tls) in servers {
-            let address = server.address();
-            let serving = server.serve(doors::routes(&node, &auth, tls));
-            node.ports.push(Port { address, tls, serving });
-        }
-        if let (Some(data), Some(url), Some(local_url)) = (data, node.url(), node.local_url())
-            && advertise
-        {
-            let (pid, store) = (std::process::id(), store.to_string());
-            let advert = advert::Advert { url, local_url, pid, store };
-            node.advert = Some(advert.post(data));
-        }
-        Ok(node)
+        extensions.insert(self.journal.clone());
+        crate::run::redirect_commands(self, &mut extensions).await;
+        let started = self.bridges.start_within(&self.bus, bridges, extensions, wait).await;
+        started.map_err(|error| NodeError::Start(error.message))
     }
-}
-
-/// The node's port, and whether it has TLS. If it has, a second one on loopback serves this
-/// machine's `pillion` commands, since the certificate rarely names the machine as they see it.
-fn bind(
-    listen: Option<SocketAddr>,
-    tls: Option<Tls>,
-    auth: &Auth,
-) -> Result<Vec<(Server, bool)>, SetupError> {
-    let Some(address) = listen else { return Ok(Vec::new()) };
-    let secure = tls.is_some();
-    let mut servers = vec![(Server::bind(address, auth.clone(), tls)?, secure)];
-    if secure {
-        servers.push((Server::bind((Ipv4Addr::LOCALHOST, 0).into(), auth.clone(), None)?, false));
-    }
-    Ok(servers)
-}
-
-async fn connect(mut bus: Builder, config: &Config, journal: &Journal) -> Result<Bus, NodeError> {
-    if let Some(agent) = &config.agent {
-        bus = bus.agent_id(agent.text().clone());
-    }
-    if config.record {
-        bus = bus.recorder(journal.recorder_with(&config.project, Deriver));
-    }
-    let bus = config.expose.iter().cloned().fold(bus, Builder::expose);
-    let bus = match &config.nats {
-        Some(nats) => bus.project(&*config.project).nats(nats.clone()).await.map_err(|error| {
-            match error.code {
-                pillion_wire::Code::InvalidRequest => NodeError::Config(error.message),
-                _ => NodeError::Start(error.message),
-            }
-        })?,
-        None => bus.memory(),
-    };
-    let bus = config.tenant.clone().map_or(bus.clone(), |tenant| bus.for_tenant(tenant));
-    bus.discover().await;
-    Ok(bus)
-}
-
-fn cannot_start(error: SetupError) -> NodeError {
-    NodeError::Start(error.to_string())
 }

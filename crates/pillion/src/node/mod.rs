@@ -1,38 +1,34 @@
-//! A node: one bus, its bridges, its record and its doors.
+//! A node. A call comes in by [`ports`] and [`doors`], crosses the [`bus`], which records it in the
+//! [`store`], and goes out by [`bridges`].
 
-mod a2a;
 pub(crate) mod advert;
+pub(crate) mod bridges;
 mod builder;
-mod console;
+mod bus;
+pub(crate) mod doors;
 mod extraction;
-mod knowledge;
+mod ports;
 pub(crate) mod store;
-mod target;
-mod telemetry;
-pub(crate) mod upkeep;
+mod upkeep;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::NodeBuilder;
-use futures_util::future::join_all;
-use pillion_bus::Bus;
 use pillion_bus::bridge::Runner;
+use pillion_bus::{Bus, Registration};
 use pillion_chat::derive::Linker;
-use pillion_edge::server::Serving;
+use pillion_eval::target::Collector;
 use pillion_experience::Experience;
 use pillion_http::Metrics;
 use pillion_journal::Journal;
+use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Config;
 
 /// The file in a data folder that holds the journal.
 pub(crate) const JOURNAL_FILE: &str = "journal.db";
-
-/// How long the last replies may take to leave, once their calls have ended.
-const REPLY_WAIT: Duration = Duration::from_secs(3);
 
 /// A running node. End it with [`Node::shutdown`]: dropping it cuts its calls short.
 pub struct Node {
@@ -41,28 +37,20 @@ pub struct Node {
     pub(crate) journal: Journal,
     pub(crate) experience: Experience,
     pub(crate) linker: Arc<Linker>,
-    pub(crate) extraction: extraction::Extraction,
     pub(crate) bridges: Runner,
-    pub(crate) metrics: Arc<Metrics>,
     pub(crate) a2a: pillion_a2a::Door,
-    pub(crate) console: pillion_console::Console,
-    pub(crate) target: pillion_eval::target::Door,
-    /// What operators read of a node that has a port or is managed.
-    pub(crate) instance: Option<pillion_control::Instance>,
-    _narration: Option<AbortOnDropHandle<()>>,
-    exporter: Option<pillion_telemetry::Exporter>,
     pub(crate) replay: Option<pillion_eval::replay::Replay>,
+    /// What operators read of a node that has a port or is managed.
+    instance: Option<pillion_control::Instance>,
+    extraction: extraction::Extraction,
+    metrics: Arc<Metrics>,
+    exporter: Option<pillion_telemetry::Exporter>,
     drain_timeout: Duration,
-    knowledge: Option<knowledge::Knowledge>,
-    upkeep: tokio::task::JoinSet<()>,
-    ports: Vec<Port>,
+    hints_tool: Option<Registration>,
+    /// The work in the background, which stops when this is dropped.
+    tasks: JoinSet<()>,
+    ports: Option<ports::Ports>,
     advert: Option<AbortOnDropHandle<()>>,
-}
-
-struct Port {
-    address: SocketAddr,
-    tls: bool,
-    serving: Serving,
 }
 
 /// Why a node could not start or stop.
@@ -78,6 +66,12 @@ pub enum NodeError {
     /// The record cannot be opened or written.
     #[error(transparent)]
     Journal(#[from] pillion_journal::Error),
+}
+
+impl NodeError {
+    fn start(why: impl ToString) -> Self {
+        Self::Start(why.to_string())
+    }
 }
 
 impl Node {
@@ -101,7 +95,8 @@ impl Node {
         &self.journal
     }
 
-    /// The node's lessons and hints.
+    /// The node's lessons and hints, for the Python package.
+    #[doc(hidden)]
     pub fn experience(&self) -> &Experience {
         &self.experience
     }
@@ -119,12 +114,23 @@ impl Node {
 
     /// The URL of the node's port, if it listens.
     pub fn url(&self) -> Option<String> {
-        self.ports.first().map(Port::url)
+        Some(self.ports.as_ref()?.url.clone())
     }
 
     /// The URL at which a program on this machine reaches the node, with no certificate to trust.
     pub(crate) fn local_url(&self) -> Option<String> {
-        self.ports.last().map(Port::url)
+        Some(self.ports.as_ref()?.local_url.clone())
+    }
+
+    /// A link that signs one browser in to the console, as an operator of every project. It works
+    /// once, within an hour. Show it to the person who started the node, and keep it out of logs.
+    pub fn console_link(&self) -> Option<String> {
+        self.ports.as_ref().map(|ports| ports.doors.console.owner_link(&ports.local_url))
+    }
+
+    /// Lets the agent `source` report what it does in `run`, where Pillion cannot see that.
+    pub fn collector(&self, run: &str, source: &str) -> Collector {
+        Collector::new(&self.journal, &self.config.project, run, source)
     }
 
     /// Refuses new runs, lets accepted ones finish, stops the bridges and flushes the record.
@@ -138,25 +144,13 @@ impl Node {
             exporter.close().await;
         }
         drop(self.advert);
-        let closed = join_all(self.ports.into_iter().map(|port| port.serving.shutdown()));
-        tokio::time::timeout(REPLY_WAIT, closed).await.ok();
+        if let Some(ports) = self.ports {
+            ports.close().await;
+        }
         self.bridges.stop().await;
         self.extraction.drain().await;
-        drop((self.knowledge, self.upkeep));
+        drop((self.hints_tool, self.tasks));
         let abandoned = self.journal.abandon(&self.config.project, &self.linker.open_runs()).await;
         Ok(self.journal.close().await.and(abandoned)?)
-    }
-}
-
-impl Port {
-    fn url(&self) -> String {
-        let mut address = self.address;
-        if address.ip().is_unspecified() {
-            address.set_ip(match address {
-                SocketAddr::V4(_) => std::net::Ipv4Addr::LOCALHOST.into(),
-                SocketAddr::V6(_) => std::net::Ipv6Addr::LOCALHOST.into(),
-            });
-        }
-        format!("{}://{address}", if self.tls { "https" } else { "http" })
     }
 }

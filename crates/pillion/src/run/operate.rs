@@ -62,8 +62,8 @@ impl Port {
         let mut address =
             tempfile::Builder::new().prefix(ADDRESS.0).suffix(ADDRESS.1).tempfile_in(data)?;
         address.as_file().lock()?;
-        let (pid, store) = (std::process::id(), String::new());
-        let advert = Advert { local_url: url.clone(), url, pid, store };
+        let advert =
+            Advert { local_url: url.clone(), url, pid: std::process::id(), ..<_>::default() };
         serde_json::to_writer(&mut address, &advert)?;
         Ok(Self { serving: server.serve(routes), _address: address })
     }

@@ -39,6 +39,21 @@ fn the_admin_token_goes_only_to_its_own_node() {
 }
 
 #[test]
+fn a_live_node_is_not_used_in_place_of_another_config_or_broker() {
+    let folder = Folder::with_config("bridges: [{name: usual, type: echo}]");
+    fs::write(folder.path("other.yaml"), "bridges: [{name: other, type: echo}]").unwrap();
+    let _node = folder.serve();
+    assert_eq!(folder.ok(&["invoke", "other", "7", "--config", "other.yaml"]), "7\n");
+
+    // The same file by another name is the live node's, which has read it already.
+    fs::write(folder.path("pillion.yaml"), "").unwrap();
+    assert_eq!(folder.ok(&["invoke", "usual", "7", "--config", "./pillion.yaml"]), "7\n");
+
+    let said = folder.fails(2, &["publish", "order.paid", "--nats", "ftp://"]);
+    assert!(said.to_lowercase().contains("nats"), "{said}");
+}
+
+#[test]
 fn a_missing_server_is_named_and_the_rest_works() {
     let gone = "{name: gone, type: mcp_tool, config: {command: no-such-mcp-server}}";
     let folder = Folder::with_config(&format!("bridges: [{gone}, {{name: echo, type: echo}}]"));

@@ -122,22 +122,30 @@ struct Page {
     limit: Option<usize>,
 }
 
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "DeadLetter")]
-struct Shown {
-    id: u64,
+/// An event that a group could not handle.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DeadLetter {
+    /// Rises with each letter.
+    pub id: u64,
+    /// When the group gave up.
     #[schemars(with = "pillion_wire::Rfc3339")]
-    at: Timestamp,
-    group: String,
-    attempts: u64,
-    error: String,
+    pub at: Timestamp,
+    /// The group's name.
+    pub group: String,
+    /// How often it tried.
+    pub attempts: u64,
+    /// Why the last attempt failed.
+    pub error: String,
+    /// The event as it was published.
     #[schemars(with = "Envelope")]
-    event: Box<RawValue>,
+    pub event: Box<RawValue>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct DeadLetters {
-    letters: Vec<Shown>,
+/// One page of dead letters.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DeadLetters {
+    /// Oldest first. Only an empty page is the last.
+    pub letters: Vec<DeadLetter>,
 }
 
 pub const LETTERS: About =
@@ -146,7 +154,7 @@ pub const LETTERS: About =
 pub async fn letters(door: Arc<Door>, request: Request) -> Result<Response, Failure> {
     let Page { after, limit } = request.query()?;
     let letters = door.bus.dead_letters(after.unwrap_or(0), limit.unwrap_or(100).min(1000)).await?;
-    let shown = |Letter { id, at, group, attempts, error, event, .. }| Shown {
+    let shown = |Letter { id, at, group, attempts, error, event, .. }| DeadLetter {
         id,
         at,
         group,

@@ -13,6 +13,7 @@ use std::future;
 use std::sync::Arc;
 
 pub use agent::HttpAgent;
+pub use durable::{DeadLetter, DeadLetters};
 use http::{Method, StatusCode};
 pub use metrics::{Metrics, Totals};
 use pillion_bus::bridge::Runner;

@@ -13,7 +13,8 @@ use serde_json::{Map, Value};
 
 use super::{hints, replay};
 use crate::cli::place::Place;
-use crate::{Config, Node, NodeBuilder, bridges};
+use crate::node::bridges;
+use crate::{Config, Node, NodeBuilder};
 
 /// The names under which a suite's own program and provider are served.
 const AGENT: &str = "eval-agent";

@@ -114,7 +114,12 @@ impl Collector {
 
     /// Reports the next item, such as a LangGraph chunk or a Codex notification.
     pub async fn append(&mut self, format: Format, item: Value) -> Result<(), ReportError> {
-        self.deliver(format, None, &[item], true).await.map(drop)
+        self.extend(format, &[item]).await
+    }
+
+    /// Reports the next items, which is quicker than one by one.
+    pub async fn extend(&mut self, format: Format, items: &[Value]) -> Result<(), ReportError> {
+        self.deliver(format, None, items, true).await.map(drop)
     }
 
     /// Says that the report is whole: the agent used no tool that it does not show.

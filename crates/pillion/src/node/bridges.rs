@@ -1,4 +1,4 @@
-//! The bridge types that a config can use.
+//! The way out: the types of bridges that a config can use.
 
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Registry, Spec};
 use pillion_bus::{Call, Target};
