@@ -63,11 +63,13 @@ impl Builder {
     }
 
     /// The observer that keeps the record. It does not see a call that another node has recorded.
+    #[doc(hidden)]
     pub fn recorder(self, recorder: Arc<dyn Observer>) -> Self {
         Self { recorder: Some(recorder), ..self }
     }
 
     /// Adds an observer of every call that this node makes or serves.
+    #[doc(hidden)]
     pub fn observer(mut self, observer: Arc<dyn Observer>) -> Self {
         self.observers.push(observer);
         self

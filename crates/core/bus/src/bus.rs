@@ -103,6 +103,7 @@ impl Bus {
     /// Made within a handler, the call takes on that call's run, session and trace. A target that
     /// this bus serves is called in memory, also when there is a broker. One whose bridge is
     /// starting for the first time is waited for.
+    #[doc(hidden)]
     pub async fn call(&self, target: &str, request: impl Into<Request>) -> Result<Outgoing, Error> {
         let mut request = request.into();
         let mut lineage = Lineage::default();
@@ -181,6 +182,7 @@ impl Bus {
     }
 
     /// Yields whenever a target has come or gone since it was last asked.
+    #[doc(hidden)]
     pub fn target_changes(&self) -> impl Stream<Item = ()> + Send + use<> {
         stream::unfold(self.shared.routes.changes.subscribe(), |mut changes| async {
             changes.changed().await.ok().map(|()| ((), changes))

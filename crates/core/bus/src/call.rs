@@ -80,6 +80,7 @@ impl Call {
     }
 
     /// How many frames have been sent.
+    #[doc(hidden)]
     pub fn frames_sent(&self) -> u64 {
         self.exchange.sent()
     }

@@ -66,6 +66,7 @@ pub fn is_cancellation(error: &Error) -> bool {
 
 impl Gate {
     /// What happens to a new call now.
+    #[doc(hidden)]
     pub fn intake(&self) -> Intake {
         match *self.0.state.lock() {
             State { draining: true, .. } => Intake::Draining,
@@ -102,6 +103,7 @@ impl Gate {
     }
 
     /// Resolves once no pause holds calls.
+    #[doc(hidden)]
     pub async fn unpaused(&self) {
         self.until(State::lets_in).await;
     }
@@ -144,6 +146,7 @@ impl Gate {
     }
 
     /// Resolves once the deadline of a drain has passed.
+    #[doc(hidden)]
     pub async fn overdue(&self) {
         tokio::time::sleep_until(self.find(|state| state.deadline).await).await;
     }
@@ -176,16 +179,19 @@ impl Gate {
     }
 
     /// Resolves once no call of a cancelled run is under way.
+    #[doc(hidden)]
     pub async fn settled(&self) {
         self.until(State::is_settled).await;
     }
 
     /// Whether `run` is open here, or has a call that a pause holds.
+    #[doc(hidden)]
     pub fn has(&self, run: &RunId) -> bool {
         self.0.state.lock().has(run)
     }
 
     /// How many runs are open.
+    #[doc(hidden)]
     pub fn open_runs(&self) -> usize {
         self.0.state.lock().open_runs()
     }
@@ -198,6 +204,7 @@ impl Gate {
     }
 
     /// Keeps `run` open between its calls, so that a drain still serves it and waits for it.
+    #[doc(hidden)]
     pub fn hold(&self, run: RunId) -> Ticket {
         self.0.state.lock().open(&run, None, None);
         Ticket { gate: self.clone(), run, trace: None, claim: Claim::Held, cancels: 0 }

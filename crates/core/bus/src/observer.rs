@@ -70,6 +70,7 @@ pub struct CallInfo {
     /// The run that it belongs to.
     pub run: RunId,
     /// How it came to belong there.
+    #[doc(hidden)]
     pub link: Link,
     /// How many calls stand above it.
     pub depth: u8,
@@ -78,6 +79,7 @@ pub struct CallInfo {
     /// The target's kind.
     pub kind: Kind,
     /// Whether this node serves the target. If not, the name is only the caller's word.
+    #[doc(hidden)]
     pub local: bool,
     /// Who is calling.
     pub actor: Option<Text>,
@@ -86,12 +88,14 @@ pub struct CallInfo {
     /// The request.
     pub request: Envelope,
     /// What the caller passed beside the envelope. It may hold credentials.
+    #[doc(hidden)]
     pub extensions: Extensions,
 }
 
 impl CallInfo {
     /// This call as a span: in the caller's trace, or else in its run's. Whatever is sent this and
     /// calls back with it joins the run.
+    #[doc(hidden)]
     pub fn span(&self) -> TraceParent {
         let caller = self.request.trace();
         TraceParent {

@@ -18,10 +18,13 @@ pub struct Request {
     /// The longest wait for each frame of a stream.
     pub idle_timeout: Option<Duration>,
     /// The run to join, and how that is known.
+    #[doc(hidden)]
     pub run: Option<(RunId, Link)>,
     /// Who is calling, as a door has established it.
+    #[doc(hidden)]
     pub actor: Option<Text>,
     /// Values for a handler in this process. They are never serialised or recorded.
+    #[doc(hidden)]
     pub extensions: Extensions,
 }
 

@@ -19,6 +19,7 @@ pub struct Target {
     pub input_schema: Option<Value>,
     /// What else its protocol says of it, such as an MCP tool's `annotations`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[doc(hidden)]
     pub details: Map<String, Value>,
     /// The deadline of calls that set none, in place of the bus's own.
     #[serde(skip)]

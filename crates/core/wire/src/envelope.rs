@@ -213,6 +213,7 @@ impl Envelope {
     }
 
     /// Appends the wire form to `out`.
+    #[doc(hidden)]
     pub fn encode_into(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(&mut *out, &self.head()).expect("the head holds only JSON values");
         if self.payload.is_empty() {
@@ -232,6 +233,7 @@ impl Envelope {
 
     /// The `frame_type` that goes with this message. A last frame of a type of the handler's own
     /// counts as `response.final`, since the schema wants every last frame marked as one.
+    #[doc(hidden)]
     pub fn frame_type(&self) -> Option<&'static str> {
         let known = FRAME_TYPES.iter().find(|known| known.0 == self.event_type).map(|k| k.1);
         match known {
@@ -242,6 +244,7 @@ impl Envelope {
     }
 
     /// The last frame of the reply to a `request` that failed.
+    #[doc(hidden)]
     pub fn failure(request: &Self, responder: &Text, error: &Error) -> Self {
         let mut frame = Self::new(event_type::ERROR, error.to_payload());
         frame.answer(request, responder);
@@ -255,11 +258,13 @@ impl Envelope {
     }
 
     /// The trace context, if it is present and valid.
+    #[doc(hidden)]
     pub fn trace(&self) -> Option<TraceParent> {
         TraceParent::parse(self.traceparent.as_deref()?)
     }
 
     /// Takes session and trace context from `parent`, where this message has none of its own.
+    #[doc(hidden)]
     pub fn inherit(&mut self, parent: &Self) {
         fill(&mut self.session_id, &parent.session_id);
         fill(&mut self.conversation_id, &parent.conversation_id);
@@ -272,6 +277,7 @@ impl Envelope {
     }
 
     /// Makes this message a frame of the reply to `request`, filling in what it leaves empty.
+    #[doc(hidden)]
     pub fn answer(&mut self, request: &Self, responder: &Text) {
         self.inherit(request);
         self.correlation_id = Some(request.event_id.clone());

@@ -64,6 +64,7 @@ impl Error {
     }
 
     /// Reads an error frame's payload. A peer may leave out any part of it.
+    #[doc(hidden)]
     pub fn from_payload(payload: &Payload) -> Self {
         let body: Value = payload.decode().unwrap_or_default();
         let code = body["code"].as_str().filter(|code| !code.is_empty());
@@ -77,6 +78,7 @@ impl Error {
     }
 
     /// The payload of an error frame.
+    #[doc(hidden)]
     pub fn to_payload(&self) -> Payload {
         Payload::encode(self).expect("an error holds only JSON values")
     }

@@ -36,6 +36,7 @@ impl Metadata {
 
     /// The keys that do not belong to the runtime.
     #[must_use]
+    #[doc(hidden)]
     pub fn without_runtime_keys(&self) -> Self {
         let is_runtime = |key: &str| key.starts_with("acp.");
         if !self.iter().any(|(key, _)| is_runtime(key)) {

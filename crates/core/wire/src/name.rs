@@ -106,6 +106,7 @@ impl Pattern {
 impl RunId {
     /// The run that a trace id, or the id of a root call, names: 32 hex digits. Since the two
     /// agree, whatever passes on W3C trace context also passes on the run.
+    #[doc(hidden)]
     pub fn from_trace(trace_id: u128) -> Self {
         let mut buffer = Uuid::encode_buffer();
         Self(Text::from(&*Uuid::from_u128(trace_id).simple().encode_lower(&mut buffer)))
@@ -113,6 +114,7 @@ impl RunId {
 
     /// The trace id of this run where no caller chose one: the id itself if it has that form, and
     /// otherwise its FNV-1a hash.
+    #[doc(hidden)]
     pub fn trace_id(&self) -> u128 {
         const BASIS: u128 = 0x6c62272e_07bb0142_62b82175_6295c58d;
         const PRIME: u128 = (1 << 88) + 0x13b;

@@ -35,6 +35,7 @@ impl Payload {
     ///
     /// # Panics
     /// If `part` was borrowed from anything else.
+    #[doc(hidden)]
     pub fn slice(&self, part: &RawValue) -> Self {
         Self(self.0.slice_ref(part.get()))
     }

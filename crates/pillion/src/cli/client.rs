@@ -112,7 +112,8 @@ pub async fn start(mut config: Config, data: &Path, needs: Needs) -> anyhow::Res
     let node = node.jobs(!matches!(needs, Needs::Reading | Needs::Store | Needs::Broker));
     let node = match needs {
         Needs::SharedBus => node,
-        Needs::Target => node.private().bridge_wait(Duration::ZERO),
+        // Enough for a bridge that has no peer to wait for, such as a model's.
+        Needs::Target => node.private().bridge_wait(Duration::from_millis(10)),
         _ => node.private(),
     };
     let node = node.start().await?;

@@ -11,6 +11,7 @@ use crate::Bus;
 impl Bus {
     /// Waits for the first start of each bridge that may serve `targets`, a name or a pattern. It
     /// gives up after `limit`, or else after the bus's default deadline.
+    #[doc(hidden)]
     pub async fn wait_for_bridges(&self, targets: &str, limit: Option<Duration>) {
         let mut absences = self.shared.absences.0.subscribe();
         let awaited = |absence: &Absence| absence.error.is_none() && absence.hides(self, targets);
@@ -19,6 +20,7 @@ impl Bus {
     }
 
     /// If a bridge that may serve `target` is not running, a sentence that says which and why.
+    #[doc(hidden)]
     pub fn absent_bridge(&self, target: &str) -> Option<String> {
         let absences = self.shared.absences.0.borrow();
         let hiding = absences.iter().filter(|absence| absence.hides(self, target));

@@ -65,6 +65,7 @@ impl Context {
     }
 
     /// What the node offers its bridges beside the bus, by type.
+    #[doc(hidden)]
     pub fn extensions(&self) -> &Extensions {
         &self.extensions
     }

@@ -114,12 +114,14 @@ impl Registry {
     }
 
     /// Says which settings a type takes, for [`Self::schema`].
+    #[doc(hidden)]
     pub fn describe(&mut self, kind: impl Into<String>, form: Form) -> &mut Self {
         self.forms.insert(kind.into(), form);
         self
     }
 
     /// The JSON Schema of a [`Spec`] of one of these types.
+    #[doc(hidden)]
     pub fn schema(&self, generator: &mut SchemaGenerator) -> Value {
         let mut schema = Spec::json_schema(generator).to_value();
         schema["properties"]["type"]["enum"] = self.factories.keys().cloned().collect();

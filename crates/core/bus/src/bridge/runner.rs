@@ -55,7 +55,8 @@ impl Runner {
     }
 
     /// Like [`Self::start`], but once all have begun and `patience` has passed, it leaves the slow
-    /// ones to finish by themselves. Calls to their targets wait for them.
+    /// ones to finish by themselves. Calls to their targets wait for them. No bridge starts alone
+    /// for longer than `patience`.
     pub async fn start_within(
         &self,
         bus: &Bus,
@@ -73,7 +74,7 @@ impl Runner {
                     while starts.try_next().await?.is_some_and(|started| started != name) {}
                     Ok::<_, Error>(())
                 };
-                timeout(HEAD_START, its_start).await.unwrap_or(Ok(()))?;
+                timeout(HEAD_START.min(patience), its_start).await.unwrap_or(Ok(()))?;
             }
             let rest = starts.try_for_each(|_| async { Ok(()) });
             timeout(patience.saturating_sub(began.elapsed()), rest).await.unwrap_or(Ok(()))
@@ -101,6 +102,7 @@ impl Runner {
     }
 
     /// Stops the bridge of this name, if there is one, and forgets it.
+    #[doc(hidden)]
     pub async fn remove(&self, name: &str) {
         let running = self.take(name);
         Running::stop(running).await;
@@ -108,6 +110,7 @@ impl Runner {
 
     /// Starts `bridge`, and then stops any that had its name, so that no call finds nobody. If its
     /// first start fails, the old one stays and the error is returned.
+    #[doc(hidden)]
     pub async fn replace(
         &self,
         bus: &Bus,

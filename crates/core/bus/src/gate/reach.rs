@@ -19,6 +19,7 @@ impl Bus {
 
     /// Cancels `run` on every node of this project, open or not, so that its later calls are
     /// refused wherever they come in. Gives the number of calls that were ended.
+    #[doc(hidden)]
     pub async fn forbid_run(&self, run: &RunId, reason: &str) -> usize {
         let here = self.gate().cancel(run, reason).unwrap_or(0);
         let Some(nats) = &self.shared.nats else { return here };

@@ -44,6 +44,7 @@ pub struct NatsSettings {
 /// The PEM files of a connection to NATS. They are read again at each reconnection.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct NatsTls {
     /// The authorities to trust, in place of the system's.
     pub ca: Option<PathBuf>,
@@ -59,12 +60,14 @@ pub struct NatsTls {
 /// here stays as it is in a stream that exists.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Retention {
     /// The size of each stream. The default is 1 GiB.
     pub max_bytes: Option<NonZeroU64>,
     /// How many servers keep each event. On a cluster the default is 3.
     pub replicas: Option<NonZeroU8>,
     /// For how long an event id is known as a duplicate. The default is 120 s.
+    #[doc(hidden)]
     pub duplicate_window_seconds: Option<Seconds>,
 }
 

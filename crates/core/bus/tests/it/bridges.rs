@@ -207,6 +207,15 @@ async fn a_call_waits_for_a_bridge_that_was_left_to_start() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn with_little_patience_slow_bridges_start_side_by_side() {
+    let (node, began, patience) = (Node::new(), Instant::now(), Duration::from_millis(10));
+    let slow = |name| json!({"name": name, "type": "scripted", "config": {"faults": ["slow"]}});
+    let bridges = ["a", "b", "c"].map(|name| node.build(slow(name)).unwrap());
+    node.runner.start_within(&node.bus, bridges.into(), Extensions::new(), patience).await.unwrap();
+    assert_eq!((&*node.steps(), began.elapsed().as_secs()), ("+a +b +c", 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_names_the_bridge_that_is_down() {
     let node = Node::new();
     let (config, mappings) =

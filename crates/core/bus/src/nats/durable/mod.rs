@@ -35,6 +35,7 @@ const MAX_ID: usize = 256;
 
 /// The broker's word that it has an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Stored {
     /// The event's place in its stream.
     pub sequence: u64,
@@ -47,6 +48,7 @@ pub struct Stored {
 #[serde(try_from = "String")]
 #[schemars(inline, !try_from, with = "String")]
 #[schemars(description = "`first`, `new`, a sequence number or a time.")]
+#[non_exhaustive]
 pub enum Start {
     /// At the oldest event that is kept.
     First,

@@ -80,10 +80,8 @@ async fn a_replay_begins_at_its_point_and_follows(broker: &mut Broker) {
     tick(&bus, 1).await;
     let (then, second) = (Timestamp::now(), Envelope::new("tick", json!(2)));
     for duplicate in [false, true] {
-        assert_eq!(
-            bus.publish_durable(second.clone()).await,
-            Ok(Stored { sequence: 2, duplicate })
-        );
+        let stored = bus.publish_durable(second.clone()).await.unwrap();
+        assert_eq!((stored.sequence, stored.duplicate), (2, duplicate));
     }
     bus.publish_durable(Envelope::new("other", json!(0))).await.unwrap();
     let mut replays = Vec::new();
