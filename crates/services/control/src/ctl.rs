@@ -66,8 +66,7 @@ impl Client {
 
     /// Calls `method`, and gives its result.
     pub async fn call(&self, method: &str, params: Value) -> Result<Value, Error> {
-        let request = self.request(rpc::request(1, method, &params)).timeout(PATIENCE);
-        whole(send(request).await?).await
+        whole(send(self.request(method, &params).timeout(PATIENCE)).await?).await
     }
 
     /// The JSON that the resource `uri` holds.
@@ -85,7 +84,7 @@ impl Client {
         method: &str,
         params: Value,
     ) -> Result<BoxStream<'static, Result<Value, Error>>, Error> {
-        let request = self.request(rpc::request(1, method, &params));
+        let request = self.request(method, &params);
         let response = send(request.header(ACCEPT, "application/json, text/event-stream")).await?;
         let kind = response.headers().get(CONTENT_TYPE);
         if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
@@ -98,12 +97,8 @@ impl Client {
         Ok(frames.boxed())
     }
 
-    /// Sends `body` as it is, and gives the response whatever its status.
-    pub async fn post(&self, body: Vec<u8>) -> Result<Response, Error> {
-        send(self.request(body)).await
-    }
-
-    fn request(&self, body: Vec<u8>) -> RequestBuilder {
+    fn request(&self, method: &str, params: &Value) -> RequestBuilder {
+        let body = rpc::request(1, method, params);
         let request = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
         match &self.token {
             Some(token) => request.bearer_auth(token.expose_secret()).body(body),

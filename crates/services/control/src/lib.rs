@@ -12,8 +12,8 @@ mod work;
 
 pub use ending::Ending;
 pub use settings::{
-    AGENT, Flags, Listener, Mode, SUBSCRIBER, Settings, ShardTimer, Tag, address, check_bridge,
-    check_node, config_schema, variable,
+    AGENT, Flags, Mode, SUBSCRIBER, Settings, address, check_bridge, check_node, config_schema,
+    variable,
 };
 pub use watch::{Calls, Events, Instance, Level, Monitor, Probes, url};
 pub use work::{Reactions, Work};
@@ -22,3 +22,7 @@ pub use work::{Reactions, Work};
 const CONTRACT: &str = "1.0";
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+fn millis(time: std::time::Duration) -> u64 {
+    time.as_millis().try_into().unwrap_or(u64::MAX)
+}

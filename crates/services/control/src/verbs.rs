@@ -15,10 +15,12 @@ use pillion_wire::{Payload, RunId};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-pub use status::{Status, inventory};
+pub use status::Status;
+
+use crate::millis;
 
 /// The verbs' methods, in the contract's order.
-pub const NAMES: [&str; 5] = [DRAIN, LAME_DUCK, PAUSE, RESUME, CANCEL];
+pub(crate) const NAMES: [&str; 5] = [DRAIN, LAME_DUCK, PAUSE, RESUME, CANCEL];
 
 /// Refuses new runs, lets accepted ones finish, and ends the process.
 pub const DRAIN: &str = "a2a.Drain";
@@ -142,7 +144,7 @@ impl Verbs {
         let gate = self.bus.gate();
         tokio::time::timeout(CANCEL_WAIT, gate.settled()).await.ok();
         let (project, status) = (Some(self.project.clone()), Some(RunStatus::Running));
-        let mut query = RunQuery { project, status, ..RunQuery::default() };
+        let mut query = RunQuery { project, status, limit: Some(500), ..RunQuery::default() };
         loop {
             let page = self.journal.runs(query.clone(), &Scope::All).await?;
             let runs = page.runs.into_iter().filter_map(|run| RunId::new(run.id).ok());
@@ -216,8 +218,4 @@ fn read<T: DeserializeOwned + Default>(params: &Payload) -> Result<T, Fault> {
 
 fn refusal(why: impl Into<String>) -> Fault {
     Fault::new(Fault::INVALID_PARAMS, why)
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -70,10 +70,8 @@ impl Suite {
     ) -> Result<Vec<CheckResult>, CannotRun> {
         let subject = Subject::meet(self).await?;
         let slots = Semaphore::new(self.jobs.get());
-        let mut pending = FuturesOrdered::new();
-        for check in checks {
-            pending.push_back(run_check(*check, &subject, &slots));
-        }
+        let run = |check: &Check| run_check(*check, &subject, &slots);
+        let mut pending: FuturesOrdered<_> = checks.iter().map(run).collect();
         let mut results = Vec::new();
         while let Some(result) = pending.next().await {
             progress(&result);
@@ -91,10 +89,7 @@ async fn run_check(check: Check, subject: &Finding<Subject>, slots: &Semaphore) 
             return CheckResult::new(check, vec![part]);
         }
     };
-    let mut parts = Vec::new();
-    for part in check.parts() {
-        parts.push(run_part(part, subject, slots));
-    }
+    let parts = check.parts().iter().map(|part| run_part(part, subject, slots));
     CheckResult::new(check, join_all(parts).await)
 }
 

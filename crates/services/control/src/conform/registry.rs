@@ -29,46 +29,23 @@ const SERVER: Label = ("server", &[]);
 const PHASE: Label = ("phase", &["started", "completed", "forced"]);
 const RELOAD: Label = ("result", &["applied", "rejected"]);
 
+/// The series without a label, each without `agent_`.
+const COUNTERS: &str = "loop_steps_total intel_calls_total subagents_spawned_total restarts_total \
+    reactor_stalls_total shard_skipped_total claims_lost_total claims_granted_total \
+    claims_released_total runs_started_total runs_completed_total runs_failed_total \
+    runs_killed_total reactions_total tokens_input_total tokens_output_total \
+    restarts_tripped_total tool_calls_total";
+const GAUGES: &str = "up ready paused budget_tokens_remaining active_subagents tree_depth \
+    tree_breadth intel_up intel_all_down config_generation pending_events inflight_reactions \
+    subscriptions_active reaction_lag_ms saturation memory_max_bytes memory_current_bytes \
+    tokens_per_sec intelligence_latency_ms";
+
 /// The type and the label of `agent_NAME`.
 fn entry(name: &str) -> Option<(&'static str, Option<Label>)> {
+    let is_among = |names: &str| names.split(' ').any(|known| known == name);
     Some(match name {
-        "loop_steps_total"
-        | "intel_calls_total"
-        | "subagents_spawned_total"
-        | "restarts_total"
-        | "reactor_stalls_total"
-        | "shard_skipped_total"
-        | "claims_lost_total"
-        | "claims_granted_total"
-        | "claims_released_total"
-        | "runs_started_total"
-        | "runs_completed_total"
-        | "runs_failed_total"
-        | "runs_killed_total"
-        | "reactions_total"
-        | "tokens_input_total"
-        | "tokens_output_total"
-        | "restarts_tripped_total"
-        | "tool_calls_total" => ("counter", None),
-        "up"
-        | "ready"
-        | "paused"
-        | "budget_tokens_remaining"
-        | "active_subagents"
-        | "tree_depth"
-        | "tree_breadth"
-        | "intel_up"
-        | "intel_all_down"
-        | "config_generation"
-        | "pending_events"
-        | "inflight_reactions"
-        | "subscriptions_active"
-        | "reaction_lag_ms"
-        | "saturation"
-        | "memory_max_bytes"
-        | "memory_current_bytes"
-        | "tokens_per_sec"
-        | "intelligence_latency_ms" => ("gauge", None),
+        _ if is_among(COUNTERS) => ("counter", None),
+        _ if is_among(GAUGES) => ("gauge", None),
         "runs_total" | "subagents_exited_total" => ("counter", Some(STATUS)),
         "tokens_total" => ("counter", Some(DIRECTION)),
         "refusals_total" => ("counter", Some(REFUSAL)),

@@ -35,7 +35,7 @@ pub struct Flags {
     pub mcp: Vec<String>,
     /// What a server's tools do: untrusted_input, sensitive, egress
     #[arg(long, value_name = "NAME=TAG,TAG", value_parser = tags)]
-    pub mcp_tags: Vec<(String, Vec<Tag>)>,
+    pub(super) mcp_tags: Vec<(String, Vec<Tag>)>,
     /// Accept servers that together have all three tags
     #[arg(long)]
     pub allow_trifecta: bool,
@@ -56,7 +56,7 @@ pub struct Flags {
     pub shard: Option<String>,
     /// Which shards run a loop or a schedule
     #[arg(long, env = "AGENT_SHARD_TIMER", default_value = "shard0", ignore_case = true)]
-    pub shard_timer: ShardTimer,
+    pub(crate) shard_timer: ShardTimer,
 
     /// Model replies in one run [default: 50]
     #[arg(long, value_name = "N", env = "AGENT_MAX_STEPS")]

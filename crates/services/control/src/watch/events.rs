@@ -2,20 +2,21 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use clap::ValueEnum;
 use parking_lot::Mutex;
-use pillion_bus::{CallInfo, Kind, Observer, Outcome, Watch};
+use pillion_bus::{CallInfo, Kind};
 use pillion_edge::client::Url;
 use pillion_journal::redact;
-use pillion_wire::{Envelope, Error, Name, RunId, Timestamp, Uuid};
+use pillion_wire::{Error, Name, RunId, Timestamp, Uuid};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+
+use crate::millis;
 
 /// The most lines that one read gives.
 const WINDOW: usize = 512;
@@ -25,17 +26,7 @@ const MESSAGE_CHARS: usize = 2000;
 
 /// How severe an event is.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    ValueEnum,
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "the names say it all")]
@@ -88,7 +79,7 @@ pub(crate) struct Brief {
 
 impl Events {
     /// A ring of `capacity` lines. Without a `run_id`, a new one is made.
-    pub fn new(run_id: Option<RunId>, capacity: usize, to_stderr: bool) -> Self {
+    pub(crate) fn new(run_id: Option<RunId>, capacity: usize, to_stderr: bool) -> Self {
         Self {
             run_id: run_id.unwrap_or_else(|| RunId::from_trace(Uuid::now_v7().as_u128())),
             started: (Timestamp::now(), Instant::now()),
@@ -132,11 +123,12 @@ impl Events {
             std::io::stderr().write_all(text.as_bytes()).ok();
         }
         let mut ring = self.ring.lock();
-        let oldest = (ring.lines.len() >= self.capacity).then(|| ring.lines.pop_front());
+        if ring.lines.len() >= self.capacity {
+            ring.lines.pop_front();
+        }
         ring.lines.push_back(line);
         ring.newest += 1;
-        // Every call takes this lock, so the oldest line is freed after it.
-        drop((ring, oldest));
+        drop(ring);
         self.changed.send(()).ok();
     }
 
@@ -222,38 +214,7 @@ pub(crate) fn err(error: &Error) -> Value {
     json!({"type": error.code.as_str(), "message": clean(&error.message)})
 }
 
-pub(crate) fn millis(time: Duration) -> u64 {
-    time.as_millis().try_into().unwrap_or(u64::MAX)
-}
-
 /// Secrets go first, so that none is cut in half and missed.
 fn clean(message: &str) -> String {
     redact::text(message).chars().take(MESSAGE_CHARS).collect()
-}
-
-/// Adds one line for each call that ends, which is as much as a busy node can spare.
-pub(crate) struct Narrator(pub Arc<Events>);
-
-impl Observer for Narrator {
-    fn begin(&self, call: &Arc<CallInfo>) -> Option<Box<dyn Watch>> {
-        Some(Box::new(Narrated(Arc::clone(&self.0), Brief::of(call))))
-    }
-}
-
-struct Narrated(Arc<Events>, Brief);
-
-impl Watch for Narrated {
-    fn end(self: Box<Self>, outcome: Outcome, last: &Envelope) {
-        let Self(events, call) = *self;
-        let event = match call.kind {
-            Kind::Tool => "tool.result",
-            Kind::Model => "intel.result",
-            Kind::Agent => "subagent.exit",
-        };
-        let (level, fields) = match last.error() {
-            Some(error) => (Level::Warn, json!({"outcome": outcome, "err": err(&error)})),
-            None => (Level::Info, Value::Null),
-        };
-        events.add(level, event, Some(call.ended()), fields);
-    }
 }

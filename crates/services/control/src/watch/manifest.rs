@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::events::{Events, millis};
-use crate::{CONTRACT, Monitor, VERSION, variable, verbs};
+use super::events::Events;
+use crate::{CONTRACT, Monitor, VERSION, millis, variable, verbs};
 
 impl Monitor {
     /// The manifest under the settings in force.

@@ -7,8 +7,7 @@ use std::path::Path;
 use pillion_wire::{Timestamp, TraceParent};
 use serde_json::{Map, Value, json};
 
-use super::events::millis;
-use crate::{Ending, Level, Mode, Monitor, variable};
+use crate::{Ending, Level, Mode, Monitor, millis, variable};
 
 /// Where the answer can be read while the process lives.
 pub(super) const ANSWER: &str = "agent://subagent/0/result";

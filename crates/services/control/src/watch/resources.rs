@@ -5,19 +5,21 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use pillion_bus::{Gate, Observer};
+use pillion_bus::{Gate, LiveRun, Observer};
 use pillion_edge::client::Url;
+use pillion_wire::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::events::{Events, Narrator, millis};
+use super::events::Events;
 use super::manifest::{self, extend};
+use super::narrator::Narrator;
 use super::report::ANSWER;
-use crate::{Calls, Level, Monitor, VERSION, verbs};
+use crate::{Calls, Level, Monitor, VERSION, millis};
 
 const CAPABILITIES: &str = "agent://capabilities";
-const STATUS: &str = "agent://status";
-const INVENTORY: &str = "agent://inventory";
+pub const STATUS: &str = "agent://status";
+pub const INVENTORY: &str = "agent://inventory";
 const EVENTS: &str = "agent://events";
 const CONFIG: &str = "agent://config/effective";
 const INTELLIGENCE: &str = "agent://intelligence";
@@ -44,10 +46,15 @@ impl Instance {
         Self::Node(events.into(), manifest.into())
     }
 
+    /// A process that keeps no events, and whose manifest is only its `mode`.
+    pub(crate) fn unlisted(mode: &str) -> Self {
+        Self::Node(Events::new(None, 1, false).into(), json!({"mode": mode}).into())
+    }
+
     /// What the bus must be given, for calls to become events.
     pub fn observer(&self) -> Arc<dyn Observer> {
         match self {
-            Self::Node(events, _) => Arc::new(Narrator(Arc::clone(events))),
+            Self::Node(events, _) => Arc::new(Narrator::new(Arc::clone(events))),
             Self::Managed(monitor) => Arc::new(Calls(Arc::clone(monitor))),
         }
     }
@@ -159,8 +166,32 @@ impl Resources {
         status
     }
 
+    /// A run's id is its handle.
     fn inventory(&self) -> Value {
-        let mut inventory = self.named(verbs::inventory(&self.gate));
+        let (status, runs, now) = (self.gate.status(), self.gate.runs(), Timestamp::now());
+        let ago = |at: Timestamp| (now.as_millisecond() - at.as_millisecond()).max(0);
+        let node = |run: &LiveRun| {
+            json!({
+                "handle": run.id,
+                "kind": "run",
+                "target": run.target,
+                "depth": run.depth,
+                "status": if run.cancelled { "cancelled" } else { "running" },
+                "paused": status.paused,
+                "calls": run.calls,
+                "held_calls": run.held,
+                "started_at": run.started,
+                "last_event_ms": run.last_call.map(ago),
+            })
+        };
+        let depth = runs.iter().map(|run| run.depth).max().unwrap_or(0);
+        let mut inventory = self.named(json!({
+            "draining": status.draining,
+            "paused": status.paused,
+            "ready": status.ready(),
+            "totals": {"active": runs.len(), "depth": depth},
+        }));
+        inventory["nodes"] = runs.iter().map(node).collect();
         if let Instance::Managed(monitor) = &self.instance {
             inventory["totals"]["total_spawned"] = monitor.counters.get("runs_started", "").into();
         }
@@ -200,7 +231,7 @@ impl Resources {
             }
             _ => {
                 let handle = uri.strip_prefix("agent://subagent/")?;
-                let is_open = self.gate.runs().iter().any(|run| *run.id == *handle);
+                let is_open = self.gate.has(&handle.parse().ok()?);
                 let state = monitor.state.lock();
                 let ended = state.ended.iter().find(|(run, _)| **run == *handle);
                 let status = ended.map(|(_, ending)| ending.status);

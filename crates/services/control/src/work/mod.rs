@@ -17,8 +17,9 @@ pub use reactions::Reactions;
 pub(crate) use schedule::next_match;
 use serde_json::json;
 
-use crate::watch::{given_trace, millis};
-use crate::{Ending, Level, Mode, Monitor, ShardTimer, ending};
+use crate::settings::ShardTimer;
+use crate::watch::given_trace;
+use crate::{Ending, Level, Mode, Monitor, ending, millis};
 
 /// Runs in a row without an answer, after which a loop or a schedule gives up.
 const MAX_FAILURES: u32 = 5;
