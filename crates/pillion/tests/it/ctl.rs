@@ -136,6 +136,22 @@ fn certs_make_mutual_tls_work() {
 }
 
 #[test]
+fn another_holder_of_the_ca_passes_only_by_address_and_gets_no_token() {
+    let tls = "tls: {cert: certs/server.crt, key: certs/server.key, client_ca: certs/ca.crt}";
+    let folder = Folder::with_config(tls);
+    let (hosts, clients) = (vec!["other.test".into()], vec!["operator".into()]);
+    let plan = pillion_control::certs::Plan { hosts, clients, days: 1, renew: false };
+    plan.write(&folder.path("certs")).unwrap();
+    let _node = folder.serve();
+    let (address, name) = (folder.url(), folder.url().replace("127.0.0.1", "localhost"));
+    let status = ["ctl", "status", "--data", "elsewhere", "--certs", "certs", "--url"];
+    folder.ok(&[&status[..], &[&address]].concat());
+    for rest in [&[&*name][..], &[&address, "--token", "t"], &[&address, "--check-name"]] {
+        assert!(folder.fails(1, &[&status, rest].concat()).contains("not valid for name"));
+    }
+}
+
+#[test]
 fn verbs_reach_the_tool_calls_of_a_recorded_program() {
     let folder = Folder::empty();
     let call =

@@ -30,7 +30,7 @@ pub struct Reach {
     /// The CA of the agent's certificate (PEM) [default: the system's]
     #[arg(long, global = true, value_name = "FILE")]
     ca: Option<PathBuf>,
-    /// With a client certificate and a CA, check the agent's name too
+    /// Have the agent's certificate name it even if --url is an IP address
     #[arg(long, global = true)]
     check_name: bool,
     /// An operator's token [default: the data folder's admin token, for its own processes]
@@ -67,11 +67,11 @@ impl Reach {
             // The admin token goes only to a process that it belongs to.
             let ours = local.any(|live| same_port(&parsed, &live));
             let token = if ours { own_token()? } else { given };
-            let client = Client::new(url, token, &self.tls()?);
-            return Ok(vec![Agent {
-                client: client.map_err(|e| Usage(e.to_string()))?,
-                pid: None,
-            }]);
+            // A control plane dials a pod by an address that its certificate cannot know.
+            let is_pod = parsed.domain().is_none() && token.is_none();
+            let client = Client::new(url, token, &self.tls(is_pod)?);
+            let client = client.map_err(|error| Usage(error.to_string()))?;
+            return Ok(vec![Agent { client, pid: None }]);
         }
         let agent = |live: Advert| {
             let client = Client::new(&live.local_url, own_token()?, &Tls::default())?;
@@ -86,7 +86,7 @@ impl Reach {
         Ok(agents)
     }
 
-    fn tls(&self) -> Result<Tls, Usage> {
+    fn tls(&self, is_pod: bool) -> Result<Tls, Usage> {
         let usual = |name: &str| self.certs.as_ref().map(|dir| dir.join(name));
         let identity = match (self.cert.clone(), self.key.clone()) {
             (Some(cert), key) => Some((cert.clone(), key.unwrap_or(cert))),
@@ -94,8 +94,7 @@ impl Reach {
             (None, None) => usual("operator.crt").zip(usual("operator.key")),
         };
         let ca = self.ca.clone().or_else(|| usual("ca.crt"));
-        // A control plane dials a pod by an address that its certificate cannot know.
-        let any_name = ca.is_some() && identity.is_some() && !self.check_name;
+        let any_name = is_pod && ca.is_some() && identity.is_some() && !self.check_name;
         Ok(Tls { ca, identity, any_name })
     }
 }
