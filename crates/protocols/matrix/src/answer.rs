@@ -17,14 +17,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::client::{Client, is_refusal};
-use crate::message::{ANSWERS, Event};
+use crate::message::{ANSWERS, Event, split};
 use crate::state::{State, Waiting};
-
-/// The most bytes of text in one message, as JSON writes it. A whole event may have 65,536.
-const PART: usize = 32_000;
-
-/// The most messages that one answer becomes.
-const PARTS: usize = 10;
 
 /// How long an agent that is listed after this bridge gets to start, before it is called anyway.
 const AGENT_START: Duration = Duration::from_secs(5);
@@ -190,30 +184,4 @@ impl Answerer {
 /// Whether the bus turned the call away. An error from further on has a `cause`.
 fn never_began(error: &Error) -> bool {
     matches!(error.code, Code::NoHandler | Code::BackpressureDrop) && error.cause.is_none()
-}
-
-/// Cuts `text` into messages, at line ends where it can.
-fn split(mut text: &str) -> Vec<&str> {
-    let mut parts = Vec::new();
-    while !text.is_empty() {
-        if parts.len() == PARTS {
-            parts.push("(The rest of the answer is too long for this room.)");
-            break;
-        }
-        let mut size = 0;
-        let over = text.find(|c: char| {
-            size += match c {
-                '"' | '\\' | '\n' | '\r' | '\t' => 2,
-                ..' ' => 6,
-                _ => c.len_utf8(),
-            };
-            size > PART
-        });
-        let line_end = |over: usize| text[..over].rfind('\n').filter(|end| *end > over / 2);
-        let end = over.map_or(text.len(), |over| line_end(over).map_or(over, |end| end + 1));
-        let (part, rest) = text.split_at(end);
-        parts.push(part);
-        text = rest;
-    }
-    parts
 }

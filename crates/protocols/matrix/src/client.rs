@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Method;
 use http::header::{AUTHORIZATION, RETRY_AFTER};
-use http::{Method, StatusCode};
 use pillion_edge::client::{for_url, network_error, read_body, status_error};
 use pillion_edge::secrets::scrubbed;
 use pillion_wire::{Code, Error};
@@ -30,6 +30,15 @@ const SLACK: Duration = Duration::from_secs(10);
 pub const LONGEST_DELAY: Duration = Duration::from_secs(60);
 /// Naming more rooms than this in a filter would make a URL that proxies refuse.
 const FILTERED_ROOMS: usize = 40;
+
+/// Codes that turn down the account for a time, and say nothing about the request.
+const ACCOUNT_BLOCKED: [&str; 5] = [
+    "M_CONSENT_NOT_GIVEN",
+    "M_RESOURCE_LIMIT_EXCEEDED",
+    "M_USER_LOCKED",
+    "M_USER_SUSPENDED",
+    "ORG_MATRIX_EXPIRED_ACCOUNT",
+];
 
 pub struct Client {
     pub settings: Arc<Settings>,
@@ -169,14 +178,15 @@ impl Client {
 /// Whether the server has turned down this very request, and would do so again. A token that it
 /// does not know says nothing about the request.
 pub fn is_refusal(error: &Error) -> bool {
-    error.code == Code::InvalidRequest || cause(error, "status") == Some(403)
+    error.code == Code::InvalidRequest
+        || error.code == Code::AuthFailure && cause(error, "status") == Some(403)
 }
 
 pub fn is_throttled(error: &Error) -> bool {
     cause(error, "status") == Some(429)
 }
 
-fn cause(error: &Error, key: &str) -> Option<u64> {
+pub fn cause(error: &Error, key: &str) -> Option<u64> {
     error.cause.as_ref()?.get(key)?.as_u64()
 }
 
@@ -198,11 +208,15 @@ async fn read<T: DeserializeOwned>(request: RequestBuilder, wait: Duration) -> R
         return serde_json::from_slice(&body).map_err(strange);
     }
     let mut error = scrubbed(status_error(status, &String::from_utf8_lossy(&body)));
-    if status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error() {
-        error.code = Code::TransportFailure;
-    }
-    // The field is the older form, but the more exact one.
     let said: Value = serde_json::from_slice(&body).unwrap_or_default();
+    error.code = match (status.as_u16(), said["errcode"].as_str()) {
+        (429 | 500.., _) => Code::TransportFailure,
+        // A homeserver always gives a code. This is a proxy that has lost its route to it.
+        (404, None) => Code::AgentUnavailable,
+        (_, Some(code)) if ACCOUNT_BLOCKED.contains(&code) => Code::AgentUnavailable,
+        _ => error.code,
+    };
+    // The field is the older form, but the more exact one.
     let millis = said["retry_after_ms"].as_u64().or(retry_after.map(|s| u64::from(s) * 1000));
     Err(match millis {
         Some(millis) => error.with_cause("retry_after_ms", millis.clamp(1, 3_600_000)),

@@ -1,4 +1,4 @@
-//! A room's events, and which of them are messages to us.
+//! A room's events, which of them are messages to us, and how much a message may hold.
 
 use pillion_wire::{Envelope, Payload, Text};
 use serde::Deserialize;
@@ -11,6 +11,12 @@ pub const HTML: &str = "org.matrix.custom.html";
 
 /// The field of an agent's answer that holds the id of the event that it answers.
 pub const ANSWERS: &str = "pillion.answers";
+
+/// The most bytes of text in one message, as JSON writes it. A whole event may have 65,536.
+const PART: usize = 32_000;
+
+/// The most messages that one text becomes.
+const PARTS: usize = 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -98,4 +104,30 @@ impl Event {
         }
         envelope
     }
+}
+
+/// Cuts `text` into messages, at line ends where it can.
+pub fn split(mut text: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    while !text.is_empty() {
+        if parts.len() == PARTS {
+            parts.push("(The rest of the answer is too long for this room.)");
+            break;
+        }
+        let mut size = 0;
+        let over = text.find(|c: char| {
+            size += match c {
+                '"' | '\\' | '\n' | '\r' | '\t' => 2,
+                ..' ' => 6,
+                _ => c.len_utf8(),
+            };
+            size > PART
+        });
+        let line_end = |over: usize| text[..over].rfind('\n').filter(|end| *end > over / 2);
+        let end = over.map_or(text.len(), |over| line_end(over).map_or(over, |end| end + 1));
+        let (part, rest) = text.split_at(end);
+        parts.push(part);
+        text = rest;
+    }
+    parts
 }

@@ -2,22 +2,24 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pillion_bus::{Bus, Call, Registration, Topic};
 use pillion_wire::{Code, Envelope, Error, Name};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Mutex;
-use tokio::time::Instant;
 
-use crate::client::{Client, is_refusal};
+use crate::client::{Client, cause, is_refusal};
 use crate::config::Sessions;
 use crate::digest;
-use crate::message::HTML;
+use crate::message::{HTML, split};
 
-/// How long after its event arrived a send is still tried again.
+/// How long the server may answer a send with 500. It may be this very message that it fails on.
 const PATIENCE: Duration = Duration::from_secs(300);
+
+/// The most bytes of content that go as one event. The server adds its own fields, up to 65,536.
+const WHOLE: usize = 62_000;
 
 /// How many sends may wait for their rooms.
 const WAITING: usize = 4096;
@@ -76,23 +78,32 @@ impl Sender {
         let replied = event.metadata.text("matrix.reply_to_event_id");
         let replied = first([message.reply_to_event_id.as_deref(), replied]);
 
-        let mut content =
-            json!({"msgtype": settings.msgtype(replied.is_some()), "body": message.text});
-        if let Some(html) = first([message.html.as_deref()]) {
-            content["format"] = HTML.into();
-            content["formatted_body"] = html.into();
-        }
-        if let Some(id) = replied {
-            content["m.relates_to"] = json!({"m.in_reply_to": {"event_id": id}});
-        }
-        // A publisher may reuse an envelope's id for other words, and that is no retry.
-        let cause = ["send", &event.event_id, &content.to_string()];
-        let arrived = Instant::now();
-        let again = |error: &Error| {
-            !is_refusal(error) && error.code != Code::AuthFailure && arrived.elapsed() < PATIENCE
+        let plain = |text: &str| {
+            let mut content = json!({"msgtype": settings.msgtype(replied.is_some()), "body": text});
+            if let Some(id) = replied {
+                content["m.relates_to"] = json!({"m.in_reply_to": {"event_id": id}});
+            }
+            content
         };
-        let _turn = turn.lock().await;
-        client.persist(again, || client.send(room, &cause, &content)).await
+        let mut whole = plain(&message.text);
+        if let Some(html) = first([message.html.as_deref()]) {
+            (whole["format"], whole["formatted_body"]) = (HTML.into(), html.into());
+        }
+        let parts = match whole.to_string().len() {
+            ..=WHOLE => vec![whole],
+            _ => split(&message.text).into_iter().map(plain).collect(),
+        };
+        let (_turn, began) = (turn.lock().await, Instant::now());
+        let again = |error: &Error| match cause(error, "status") {
+            Some(500) => began.elapsed() < PATIENCE,
+            _ => !is_refusal(error) && error.code != Code::AuthFailure,
+        };
+        for (at, content) in parts.iter().enumerate() {
+            // A publisher may reuse an envelope's id for other words, and that is no retry.
+            let cause = ["send", &event.event_id, &at.to_string(), &content.to_string()];
+            client.persist(again, || client.send(room, &cause, content)).await?;
+        }
+        Ok(())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Following the rooms: each new message is published, and queued for the agent.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use hashlink::LruCache;
 use pillion_bus::Bus;
 use pillion_journal::Journal;
 use pillion_wire::{Code, Error};
@@ -37,8 +38,8 @@ pub struct Follower {
     answerers: Option<Answerers>,
     next_place: u64,
     /// A batch that fails halfway is read again, so these two can differ.
-    published: Mutex<Recent>,
-    queued: Recent,
+    published: Mutex<LruCache<String, ()>>,
+    queued: LruCache<String, ()>,
 }
 
 impl Follower {
@@ -47,23 +48,18 @@ impl Follower {
         let state = State::new(journal, &client.settings);
         let (cursor, mut behind, waiting) = state.load().await?;
         behind.retain(|room, _| client.settings.rooms.contains(room));
-        let retry = (Instant::now(), Duration::ZERO);
-        let next_place = waiting.last().map_or(0, |last| last.place + 1);
         let agent = client.settings.agent.as_ref();
-        let answerers = agent.map(|agent| Answerers::start(bus, &client, &state, agent));
-        let (published, queued) = Default::default();
-        let bus = bus.clone();
         let mut follower = Self {
-            bus,
+            answerers: agent.map(|agent| Answerers::start(bus, &client, &state, agent)),
+            bus: bus.clone(),
             client,
             state,
             cursor,
             behind,
-            retry,
-            answerers,
-            next_place,
-            published,
-            queued,
+            retry: (Instant::now(), Duration::ZERO),
+            next_place: waiting.last().map_or(0, |last| last.place + 1),
+            published: LruCache::new(REMEMBERED).into(),
+            queued: LruCache::new(REMEMBERED),
         };
         follower.hand_over(waiting);
         Ok(follower)
@@ -137,7 +133,7 @@ impl Follower {
     fn hand_over(&mut self, waiting: Vec<Waiting>) {
         let Some(answerers) = &self.answerers else { return };
         for message in waiting {
-            self.queued.insert(&message.event_id);
+            self.queued.insert(message.event_id.clone(), ());
             answerers.push(message);
         }
     }
@@ -198,7 +194,7 @@ impl Follower {
         }
         for event in events.into_iter().filter(|event| event.is_message(settings)) {
             let event_id = event.event_id.clone();
-            if !self.published.lock().await.contains(&event_id) {
+            if !self.published.lock().await.contains_key(&event_id) {
                 match self.bus.publish(event.to_envelope(room, settings)).await {
                     Err(error) if error.code == Code::TransportFailure && error.retryable => {
                         return Err(error);
@@ -207,10 +203,10 @@ impl Follower {
                     Err(error) => tracing::warn!("{event_id} of {room}: {}", error.message),
                     Ok(()) => {}
                 }
-                self.published.lock().await.insert(&event_id);
+                self.published.lock().await.insert(event_id.clone(), ());
             }
             if let Some(answerers) = &self.answerers
-                && !self.queued.contains(&event_id)
+                && !self.queued.contains_key(&event_id)
                 && batch.ids.insert(event_id.clone())
             {
                 let held = answerers.backlog(room) + batch.waiting.len() < HELD;
@@ -230,28 +226,4 @@ struct Batch {
     stuck_at: Option<String>,
     ids: HashSet<String>,
     waiting: Vec<Waiting>,
-}
-
-#[derive(Default)]
-struct Recent {
-    ids: HashSet<Arc<str>>,
-    order: VecDeque<Arc<str>>,
-}
-
-impl Recent {
-    fn contains(&self, id: &str) -> bool {
-        self.ids.contains(id)
-    }
-
-    fn insert(&mut self, id: &str) {
-        let id = Arc::<str>::from(id);
-        if self.ids.insert(id.clone()) {
-            self.order.push_back(id);
-        }
-        if self.order.len() > REMEMBERED
-            && let Some(oldest) = self.order.pop_front()
-        {
-            self.ids.remove(&oldest);
-        }
-    }
 }

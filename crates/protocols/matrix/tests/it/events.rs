@@ -181,6 +181,29 @@ async fn a_transaction_id_is_reused_only_for_a_retry() {
 }
 
 #[tokio::test]
+async fn a_send_too_large_for_one_event_goes_in_parts() {
+    let rig = Rig::new().await;
+    rig.start(json!({})).await;
+    let text = "é".repeat(40_000);
+    rig.bus.publish(outbound(json!({"text": text, "html": text, "room_id": A}))).await.unwrap();
+    assert_eq!(rig.server.bodies(A, 3).await.concat(), text);
+}
+
+#[tokio::test]
+async fn a_proxy_without_a_route_or_a_blocked_account_loses_nothing() {
+    let rig = Rig::new().await;
+    let mut events = inbound(&rig).await;
+    rig.start(json!({})).await;
+    let faults = [(404, json!("no route")), (403, json!({"errcode": "M_RESOURCE_LIMIT_EXCEEDED"}))];
+    rig.server.state.lock().sync_faults.extend(faults.clone());
+    rig.server.state.lock().send_faults.extend(faults);
+    rig.bus.publish(outbound(json!({"text": "out", "room_id": A}))).await.unwrap();
+    rig.server.say(B, "in");
+    assert_eq!(rig.server.bodies(A, 1).await, ["out"]);
+    assert_eq!(text(&mut events).await, "in");
+}
+
+#[tokio::test]
 async fn a_refused_token_stops_the_bridge_and_is_not_shown() {
     let rig = Rig::new().await;
     let fault = (401, json!({"errcode": "M_UNKNOWN_TOKEN", "error": "token-of-the-bot"}));
