@@ -77,7 +77,7 @@ def test_calls_reach_a_collector_by_shutdown(lab, protocol):
     run = node.http.post("/v1/chat/completions", json=question).headers["x-run-id"]
     assert node.process.stop() == 0
 
-    for text in (run, "chat gpt", "front-desk", "gen_ai.usage.output_tokens"):
+    for text in (run, "chat gpt", "front-desk", "gen_ai.usage.output_tokens", "openai"):
         rotel.wait_for_output(text)
     assert "Oslo" not in rotel.stdout + rotel.stderr
     assert "export" not in node.process.stderr

@@ -8,7 +8,7 @@ use pillion_wire::{Envelope, Error, Payload};
 use serde::{Deserialize, Serialize};
 
 pub use crate::conversation::tools::Signature;
-pub use crate::json::{Fields, string};
+pub use crate::json::{Fields, Object, string};
 
 /// Reads the calls of one protocol for a [`Recorder`](crate::Recorder).
 pub trait Deriver: Send + Sync + 'static {

@@ -56,15 +56,17 @@ impl<'a> Fields<'a> {
 
 /// Builds an object from values that are serialised as they stand.
 #[derive(Default)]
-pub(crate) struct Object(Vec<u8>);
+pub struct Object(Vec<u8>);
 
 impl Object {
+    /// Adds a member, whose key needs no escape.
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         self.0.extend([if self.0.is_empty() { "{\"" } else { ",\"" }, key, "\":"].concat().bytes());
         serde_json::to_writer(&mut self.0, &value).expect("a JSON value serialises");
         self
     }
 
+    /// Adds a member if there is a value.
     pub fn maybe(self, key: &str, value: Option<impl Serialize>) -> Self {
         match value {
             Some(value) => self.with(key, value),
@@ -72,6 +74,7 @@ impl Object {
         }
     }
 
+    /// The object, unless it has no members.
     pub fn finish(mut self) -> Option<Json> {
         self.0.push(b'}');
         serde_json::from_slice(&self.0).ok()

@@ -24,7 +24,10 @@ use crate::otlp::{
 const BATCH_SPANS: usize = 512;
 const BATCH_BYTES: usize = 2 << 20;
 
-/// The waits before further tries, where the collector names none.
+/// About how many bytes of calls are read from the record at once.
+const READ_BYTES: usize = 16 << 20;
+
+/// The waits before further tries, give or take a quarter, where the collector names none.
 const BACKOFF: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(9)];
 
@@ -77,8 +80,10 @@ impl Sender {
 
     async fn export(&self, calls: Vec<Finished>) -> Result<(), Error> {
         let mut left = calls.len();
+        // Each read waits for the recorder's next commit, so as many as possible share one.
+        let at_once = READ_BYTES / calls.iter().map(|call| call.size).fold(1, usize::max) + 1;
         let spans = calls.into_iter().map(|call| call.span(&self.journal, self.settings.content));
-        let mut spans = stream::iter(spans.collect::<Vec<_>>()).buffered(16);
+        let mut spans = stream::iter(spans.collect::<Vec<_>>()).buffered(at_once);
         while left > 0 {
             let (mut batch, mut size) = (Vec::new(), 0);
             while size < BATCH_BYTES
@@ -99,7 +104,7 @@ impl Sender {
     async fn deliver(&self, spans: Vec<Span>) -> Result<(), Error> {
         let Settings { url, headers, encoding, timeout, .. } = &self.settings;
         let body = encoding.encode(&self.request(spans));
-        let mut backoff = BACKOFF.into_iter();
+        let mut backoff = BACKOFF.into_iter().map(|it| it.mul_f64(0.75 + fastrand::f64() / 2.));
         let response = loop {
             let request = client::for_url(url)?.post(url.clone()).headers(headers.clone());
             let request = request.header(CONTENT_TYPE, encoding.media_type()).timeout(*timeout);
@@ -120,7 +125,7 @@ impl Sender {
         let reply = client::read_body(client::success(response).await?, 1 << 20).await?;
         let partial =
             encoding.decode::<ExportResponse>(&reply).ok().and_then(|reply| reply.partial_success);
-        if let Some(partial) = partial.filter(|partial| partial.rejected_spans > 0) {
+        if let Some(partial) = partial.filter(|partial| *partial != Default::default()) {
             let why = pillion_journal::redact::text(&partial.error_message);
             tracing::warn!("the collector refused {} spans: {why}", partial.rejected_spans);
         }
@@ -129,7 +134,8 @@ impl Sender {
 
     fn request(&self, spans: Vec<Span>) -> ExportRequest {
         let resource = self.settings.resource.iter();
-        let attributes = resource.map(|(key, value)| KeyValue::new(key, Any::Text(value.clone())));
+        let attributes =
+            resource.map(|(key, value)| KeyValue::new(key, Any::Text(value.clone().into())));
         let resource = Some(Resource { attributes: attributes.collect() });
         let scope =
             Some(Scope { name: crate::SCOPE.into(), version: env!("CARGO_PKG_VERSION").into() });

@@ -10,6 +10,9 @@ use pillion_journal::{redact, secrets};
 
 use crate::otlp::Encoding;
 
+/// What a timeout of 0 stands for.
+const NO_LIMIT: Duration = Duration::from_millis(u32::MAX as u64);
+
 /// Where spans go, and how. It has no `Debug`, since it may hold secrets.
 pub struct Settings {
     pub(super) url: Url,
@@ -57,6 +60,7 @@ impl Settings {
         let time = |set: Option<Variable>, usual| {
             set.map_or(Ok(Duration::from_secs(usual)), |set| set.time())
         };
+        let timeout = time(otlp("TIMEOUT"), 10)?;
         let content = word("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
         Ok(Some(Self {
             url,
@@ -64,7 +68,7 @@ impl Settings {
             encoding,
             resource,
             content: matches!(&*content, "true" | "span_only" | "span_and_event"),
-            timeout: time(otlp("TIMEOUT"), 10)?,
+            timeout: if timeout.is_zero() { NO_LIMIT } else { timeout },
             delay: time(get("OTEL_BSP_SCHEDULE_DELAY"), 5)?,
         }))
     }
@@ -117,9 +121,8 @@ impl Variable {
     }
 
     fn time(&self) -> Result<Duration, String> {
-        let time = self.value.parse::<u32>().ok().filter(|&time| time > 0);
-        time.map(|time| Duration::from_millis(time.into()))
-            .ok_or_else(|| self.wrong("expected milliseconds above 0"))
+        let time: u32 = self.value.parse().map_err(|_| self.wrong("expected milliseconds"))?;
+        Ok(Duration::from_millis(time.into()))
     }
 
     fn wrong(&self, why: &str) -> String {

@@ -12,6 +12,7 @@ use crate::otlp::{Any, AnyValue, ArrayValue, KeyValue, Span, Status};
 /// Collectors refuse large requests, so longer content is cut.
 const CONTENT_LIMIT: usize = 64 << 10;
 
+const INTERNAL: i32 = 1;
 const CLIENT: i32 = 3;
 
 /// What the call path keeps of a call. It holds on to no request's buffer.
@@ -24,6 +25,8 @@ pub struct Finished {
     target: String,
     times: [Timestamp; 2],
     error: Option<String>,
+    /// The bytes of its request and its result.
+    pub size: usize,
 }
 
 impl Finished {
@@ -37,6 +40,7 @@ impl Finished {
             kind: call.kind,
             target: call.target.to_string(),
             times: [call.started, ended],
+            size: call.request.payload.len() + last.payload.len(),
             error: match outcome {
                 Outcome::Completed => None,
                 Outcome::Cancelled => Some("cancelled".into()),
@@ -47,14 +51,14 @@ impl Finished {
 
     /// The span, with what the record says of the call. If that cannot be read, it goes without.
     pub async fn span(self, journal: &Journal, content: bool) -> Span {
-        let read = async |part: &str, wanted: bool| {
-            let id = format!("{}/{part}", self.id);
-            let event =
-                journal.event(wanted.then_some(&id)?, None, Some(RECORDER_SOURCE), &Scope::All);
+        let read = async |part: &str| {
+            let wanted = content || self.kind == Kind::Model;
+            let id = wanted.then(|| format!("{}/{part}", self.id))?;
+            let event = journal.event(&id, None, Some(RECORDER_SOURCE), &Scope::All);
             serde_json::from_str::<Value>(event.await.ok()??.data?.get()).ok()
         };
-        let begin = read("started", content).await.unwrap_or_default();
-        let end = read("ended", content || self.kind == Kind::Model).await.unwrap_or_default();
+        let (begin, end) = tokio::join!(read("started"), read("ended"));
+        let (begin, end) = (begin.unwrap_or_default(), end.unwrap_or_default());
 
         let name = redact::text(end["model"].as_str().unwrap_or(&self.target));
         let (operation, key) = match self.kind {
@@ -62,11 +66,15 @@ impl Finished {
             Kind::Tool => ("execute_tool", "gen_ai.tool.name"),
             Kind::Agent => ("invoke_agent", "gen_ai.agent.name"),
         };
+        // The conventions want the owner of the API, as far as the client knows.
+        let provider =
+            begin["api"].as_str().map(|api| if api == "messages" { "anthropic" } else { "openai" });
         // A provider's error is a reply to the bus, and a failure only in the record.
         let error = self.error.as_deref().or(end["error_type"].as_str());
         let mut attributes = vec![
             ("gen_ai.operation.name", json!(operation)),
             (key, json!(name)),
+            ("gen_ai.provider.name", json!(provider)),
             (crate::CALL_ID, json!(self.id.to_string())),
             (crate::RUN_ID, json!(self.run)),
             ("error.type", json!(error)),
@@ -97,7 +105,7 @@ impl Finished {
                 .map(|parent| parent.to_be_bytes().into())
                 .unwrap_or_default(),
             name: format!("{operation} {name}"),
-            kind: CLIENT,
+            kind: if self.kind == Kind::Tool { INTERNAL } else { CLIENT },
             start_time_unix_nano,
             end_time_unix_nano,
             attributes: attributes
@@ -152,7 +160,7 @@ fn cut(text: &str) -> String {
 
 fn any(value: Value) -> Option<Any> {
     match value {
-        Value::String(text) => Some(Any::Text(text)),
+        Value::String(text) => Some(Any::Text(text.into())),
         Value::Array(items) => {
             let values = items.into_iter().map(|item| AnyValue { value: any(item) }).collect();
             Some(Any::Array(ArrayValue { values }))

@@ -1,8 +1,8 @@
 //! Writes spans as events, in the shapes that recorded calls have.
 
 use jiff::Timestamp;
+use pillion_journal::derive::Object;
 use pillion_journal::{Actor, Context, Event, SPAN_SOURCE, Source, StepKind};
-use serde_json::{Value, json};
 
 use super::messages;
 use super::span::{Call, Span};
@@ -39,8 +39,8 @@ impl Writer<'_> {
 
     /// What a span adds to the call that the event `same_as` begins.
     pub fn merged(&self, span: &Span, call: &Call, same_as: String) -> Event {
-        let data = json!({"same_as": same_as, "kind": call.kind});
-        let data = joined(joined(about(span, call), data), failure(span, "detail"));
+        let data = about(span, call).with("same_as", &same_as).with("kind", call.kind);
+        let data = failure(data, span, "detail");
         beneath(same_as, self.event(span, "ended", MERGED, span.end, data))
     }
 
@@ -49,19 +49,21 @@ impl Writer<'_> {
         let agent = root.call.as_ref().filter(|call| call.kind == StepKind::Agent);
         let agent = agent.map(|agent| &agent.name).or(root.service.as_ref());
         let title = (task.is_none() && !self.recorded).then_some(&root.name);
-        let data = json!({"title": title, "prompt": task, "agent_id": agent});
+        let data =
+            Object::default().maybe("title", title).maybe("prompt", task).maybe("agent_id", agent);
         let started = self.event(root, "run.started", "run.started", root.start, data);
-        let answer =
-            answer.filter(|_| root.failure.is_none()).map(|answer| json!({"answer": answer}));
+        let answer = answer
+            .filter(|_| root.failure.is_none())
+            .map(|text| Object::default().with("answer", text));
         let summary =
             answer.map(|data| self.event(root, "summary", "agent.summary", root.end, data));
         let kind = if root.failure.is_some() { "run.failed" } else { "run.completed" };
-        let ended = self.event(root, "run.ended", kind, root.end, failure(root, "error"));
+        let data = failure(Object::default(), root, "error");
+        let ended = self.event(root, "run.ended", kind, root.end, data);
         [Some(started), summary, Some(ended)].into_iter().flatten().collect()
     }
 
-    fn event(&self, span: &Span, part: &str, kind: &str, at: Timestamp, mut data: Value) -> Event {
-        data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
+    fn event(&self, span: &Span, part: &str, kind: &str, at: Timestamp, data: Object) -> Event {
         let source = Source {
             id: SPAN_SOURCE.into(),
             integration: "opentelemetry".into(),
@@ -74,8 +76,7 @@ impl Writer<'_> {
             actor: Actor { id: self.actor.into(), ..Actor::default() },
             ..Context::default()
         };
-        let (event_id, data) =
-            (self.id(span.id, part), serde_json::value::to_raw_value(&data).ok());
+        let (event_id, data) = (self.id(span.id, part), data.finish());
         Event { event_id, occurred_at: at, context, data, ..Event::new(source, kind) }
     }
 }
@@ -94,78 +95,67 @@ pub fn answer(call: &Call) -> Option<&str> {
         .filter(|_| call.kind != StepKind::Tool)
 }
 
-fn about(span: &Span, call: &Call) -> Value {
-    json!({
-        "operation_id": format!("{:016x}", span.id),
-        call.kind.name(): call.name,
-        "parent_span_id": span.parent.map(|parent| format!("{parent:016x}")),
-        "tool_call_id": call.tool_call_id,
-    })
+fn about(span: &Span, call: &Call) -> Object {
+    Object::default()
+        .with("operation_id", format_args!("{:016x}", span.id))
+        .with(call.kind.name(), &call.name)
+        .maybe("parent_span_id", span.parent.map(|parent| format!("{parent:016x}")))
+        .maybe("tool_call_id", call.tool_call_id.as_ref())
 }
 
-fn begin(span: &Span, call: &Call) -> Value {
-    let (key, input) = match call.kind {
-        StepKind::Tool => ("arguments", json!(call.arguments)),
-        _ if call.input.is_empty() => ("input", json!(call.arguments)),
-        _ => ("input", json!(call.input)),
+fn begin(span: &Span, call: &Call) -> Object {
+    let data = about(span, call).maybe("prompt", prompt(call));
+    let data = match (call.kind, &call.arguments) {
+        (StepKind::Tool, Some(arguments)) => data.with("arguments", arguments),
+        (StepKind::Model | StepKind::Agent, _) if !call.input.is_empty() => {
+            data.with("input", &call.input)
+        }
+        (_, Some(arguments)) => data.with("input", arguments),
+        (_, None) => data.maybe("input_status", unavailable(call)),
     };
-    let data = json!({
-        "prompt": prompt(call),
-        "input_status": unavailable(call, &input),
-        key: input,
-        "conversation_id": call.conversation,
-        "service": span.service,
-        "library": span.library,
-    });
-    joined(about(span, call), data)
+    data.maybe("conversation_id", call.conversation.as_ref())
+        .maybe("service", span.service.as_ref())
+        .with("library", &span.library)
 }
 
-fn end(span: &Span, call: &Call) -> Value {
-    let reply = call.output.last().filter(|_| call.kind != StepKind::Tool);
-    let mut data = match reply {
-        Some(reply) => json!({
-            "content": reply.content,
-            "tool_calls": reply.tool_calls,
-            "tool_call_count": reply.tool_calls.len(),
-            "messages": (call.output.len() > 1 || !reply.parts.is_empty()).then_some(&call.output),
-        }),
-        None if span.failure.is_some() => json!({"output": call.result}),
-        None => {
-            json!({"output_status": unavailable(call, &json!(call.result)), "output": call.result})
+fn end(span: &Span, call: &Call) -> Object {
+    let (data, reply) = (about(span, call), call.output.last());
+    let mut data = match (reply.filter(|_| call.kind != StepKind::Tool), &call.result) {
+        (Some(reply), _) => {
+            let has_more = call.output.len() > 1 || !reply.parts.is_empty();
+            data.with("content", &reply.content)
+                .with("tool_calls", &reply.tool_calls)
+                .with("tool_call_count", reply.tool_calls.len())
+                .maybe("messages", has_more.then_some(&call.output))
+        }
+        (None, Some(result)) => data.with("output", result),
+        (None, None) => {
+            data.maybe("output_status", unavailable(call).filter(|_| span.failure.is_none()))
         }
     };
     // An agent's tokens are those of its model calls over again.
     if call.kind == StepKind::Model {
         let total = call.input_tokens.zip(call.output_tokens).map(|(a, b)| a.saturating_add(b));
-        let usage = json!({
-            "finish_reason": call.finish_reason,
-            "response_id": call.response_id,
-            "input_tokens": call.input_tokens,
-            "output_tokens": call.output_tokens,
-            "total_tokens": total,
-            "cached_tokens": call.cached_tokens,
-        });
-        data = joined(data, usage);
+        data = data
+            .maybe("finish_reason", call.finish_reason.as_ref())
+            .maybe("response_id", call.response_id.as_ref())
+            .maybe("input_tokens", call.input_tokens)
+            .maybe("output_tokens", call.output_tokens)
+            .maybe("total_tokens", total)
+            .maybe("cached_tokens", call.cached_tokens);
     }
-    data["duration_ms"] = span.end.duration_since(span.start).as_millis_f64().into();
-    joined(joined(about(span, call), data), failure(span, "detail"))
+    let took = span.end.duration_since(span.start).as_millis_f64();
+    failure(data.with("duration_ms", took), span, "detail")
 }
 
-fn failure(span: &Span, key: &str) -> Value {
-    let (kind, detail) = span.failure.clone().unzip();
-    json!({"error_type": kind, key: detail})
+fn failure(data: Object, span: &Span, key: &str) -> Object {
+    let Some((kind, detail)) = &span.failure else { return data };
+    data.with("error_type", kind).with(key, detail)
 }
 
 /// An agent's messages are those of its calls, which speak for themselves.
-fn unavailable(call: &Call, content: &Value) -> Option<&'static str> {
-    (content.is_null() && call.kind != StepKind::Agent).then_some("unavailable")
-}
-
-fn joined(mut data: Value, more: Value) -> Value {
-    if let (Some(data), Value::Object(more)) = (data.as_object_mut(), more) {
-        data.extend(more);
-    }
-    data
+fn unavailable(call: &Call) -> Option<&'static str> {
+    (call.kind != StepKind::Agent).then_some("unavailable")
 }
 
 fn beneath(parent: String, mut event: Event) -> Event {

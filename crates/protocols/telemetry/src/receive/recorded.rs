@@ -6,9 +6,11 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
+use pillion_journal::derive::Fields;
 use pillion_journal::{Error, Event, EventQuery, Journal, RECORDER_SOURCE, Scope, StepKind};
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::span::{Call, Span};
 
@@ -21,12 +23,17 @@ const LAG: SignedDuration = SignedDuration::from_millis(100);
 /// The most events read for one stretch of time, which a span may claim to be years long.
 const MOST_EVENTS: usize = 100_000;
 
+/// How many events of a run are read from before a span, for the call that made it or asked for it.
+const EARLIER: usize = 100;
+
 /// A call that crossed Pillion.
 pub struct Recorded {
     /// The id of its first event.
     pub id: String,
     pub run: String,
-    kind: StepKind,
+    pub kind: StepKind,
+    name: Dotted,
+    trace: Option<u128>,
     start: Timestamp,
     begin: Data,
     end: Option<(Timestamp, Data)>,
@@ -76,7 +83,7 @@ impl Calls {
         let mut events = Vec::new();
         for (since, until) in times {
             let query = EventQuery { since: Some(since), until: Some(until), ..query(project) };
-            events.extend(all(journal, query).await?);
+            events.extend(read(journal, query, |_| false).await?);
         }
         Ok(Self::pair(events))
     }
@@ -88,13 +95,17 @@ impl Calls {
         run: &str,
         (since, until): (Timestamp, Timestamp),
     ) -> Result<Self, Error> {
-        let of_run = EventQuery { run: Some(run.into()), ..query(project) };
-        let before =
-            EventQuery { until: Some(since - SKEW), order: Some("desc".into()), ..of_run.clone() };
-        let mut events = journal.events(before, &Scope::All).await?.events;
+        let query = EventQuery {
+            run: Some(run.into()),
+            until: Some(until + SKEW),
+            order: Some("desc".into()),
+            limit: Some(EARLIER + 1),
+            ..query(project)
+        };
+        let is_earlier = |event: &Event| event.occurred_at < since - SKEW;
+        let enough = |events: &[Event]| events.iter().nth_back(EARLIER - 1).is_some_and(is_earlier);
+        let mut events = read(journal, query, enough).await?;
         events.reverse();
-        let during = EventQuery { since: Some(since - SKEW), until: Some(until + SKEW), ..of_run };
-        events.extend(all(journal, during).await?);
         Ok(Self::pair(events))
     }
 
@@ -106,18 +117,20 @@ impl Calls {
         taken: &HashSet<String>,
     ) -> Option<&Recorded> {
         let call = span.call.as_deref()?;
+        let name = Dotted::new(&call.name);
         let first = self.0.partition_point(|recorded| recorded.start < span.start - SKEW);
         let near = self.0[first..].iter().take_while(|recorded| recorded.start <= span.end + SKEW);
-        near.filter(|recorded| !taken.contains(&recorded.id) && recorded.is(span, call, own_run))
+        near.filter(|it| it.is(span, call, &name, own_run) && !taken.contains(&it.id))
             .min_by_key(|recorded| recorded.start.duration_since(span.start).abs())
     }
 
     /// The model call that asked for the tool of `span`, so that the conversation shows it.
     pub fn asking_for(&self, span: &Span) -> Option<&Recorded> {
         let call = span.call.as_deref().filter(|call| call.kind == StepKind::Tool)?;
+        let name = Dotted::new(&call.name);
         let wanted = |asked: &Asked| {
-            same_name(&asked.name, &call.name)
-                && call.tool_call_id.as_ref().is_none_or(|id| *id == asked.id)
+            call.tool_call_id.as_ref().is_none_or(|id| *id == asked.id)
+                && Dotted::new(&asked.name).is(&name)
         };
         self.0.iter().rfind(|recorded| {
             let end = recorded.end.as_ref().filter(|(at, _)| *at <= span.start + SKEW);
@@ -136,8 +149,8 @@ impl Calls {
     }
 
     /// A call that was made within this trace.
-    pub fn in_trace(&self, trace: &str) -> Option<&Recorded> {
-        self.0.iter().find(|recorded| recorded.begin.trace_id.as_deref() == Some(trace))
+    pub fn in_trace(&self, trace: u128) -> Option<&Recorded> {
+        self.0.iter().find(|recorded| recorded.trace == Some(trace))
     }
 
     fn pair(events: Vec<Event>) -> Self {
@@ -151,7 +164,19 @@ impl Calls {
             if verb == "started" {
                 places.entry(data.operation_id.clone()).or_insert_with(|| {
                     let (id, run, start) = (event.event_id, event.context.run, event.occurred_at);
-                    calls.push(Recorded { id, run, kind, start, begin: data, end: None });
+                    let trace =
+                        data.trace_id.as_ref().and_then(|id| u128::from_str_radix(id, 16).ok());
+                    let name = Dotted::new(&data.model);
+                    calls.push(Recorded {
+                        id,
+                        run,
+                        kind,
+                        name,
+                        trace,
+                        start,
+                        begin: data,
+                        end: None,
+                    });
                     calls.len() - 1
                 });
             } else if let Some(&place) = places.get(&data.operation_id) {
@@ -163,16 +188,11 @@ impl Calls {
 }
 
 impl Recorded {
-    pub fn kind(&self) -> StepKind {
-        self.kind
-    }
-
-    fn is(&self, span: &Span, call: &Call, own_run: bool) -> bool {
-        let trace = self.begin.trace_id.as_deref().and_then(|id| u128::from_str_radix(id, 16).ok());
-        if self.kind != call.kind || trace.is_some_and(|trace| trace != span.trace) {
+    fn is(&self, span: &Span, call: &Call, name: &Dotted, own_run: bool) -> bool {
+        if self.kind != call.kind || self.trace.is_some_and(|trace| trace != span.trace) {
             return false;
         }
-        let named = same_name(&self.begin.model, &call.name);
+        let named = self.name.is(name);
         let Some((end, reply)) = &self.end else { return named && own_run };
         if let (Some(ours), Some(theirs)) = (&reply.response_id, &call.response_id) {
             // A client's library may put an id of its own on the reply.
@@ -192,29 +212,41 @@ impl Recorded {
                 named && reply.error_type.is_some() == span.failure.is_some()
             }
             _ if call.arguments.is_some() && call.arguments == self.begin.arguments => named,
-            _ => named && (own_run || trace.is_some()),
+            _ => named && (own_run || self.trace.is_some()),
         }
     }
 }
 
 fn its_id<'de, D: serde::Deserializer<'de>>(output: D) -> Result<Option<String>, D::Error> {
-    Ok(Value::deserialize(output)?["id"].as_str().map(Into::into))
+    Ok(Fields::of(Some(<&RawValue>::deserialize(output)?)).text("id").map(Into::into))
 }
 
-/// Whether two names are one, though either may have a bridge's prefix or be an alias.
-fn same_name(one: &str, other: &str) -> bool {
-    let [one, other] = [one, other].map(|name| format!(".{}", name.replace("__", ".")));
-    one.ends_with(&other) || other.ends_with(&one)
+/// A name with a dot before each word, whether or not it was written as an alias.
+struct Dotted(String);
+
+impl Dotted {
+    fn new(name: &str) -> Self {
+        Self(format!(".{}", name.replace("__", ".")))
+    }
+
+    /// Either may have a bridge's prefix.
+    fn is(&self, other: &Self) -> bool {
+        self.0.ends_with(&other.0) || other.0.ends_with(&self.0)
+    }
 }
 
-/// The events that `query` finds, up to [`MOST_EVENTS`].
-pub async fn all(journal: &Journal, query: EventQuery) -> Result<Vec<Event>, Error> {
+/// The events that `query` finds, until there are `enough` or [`MOST_EVENTS`].
+pub async fn read(
+    journal: &Journal,
+    query: EventQuery,
+    enough: impl Fn(&[Event]) -> bool,
+) -> Result<Vec<Event>, Error> {
     let (mut events, mut cursor) = (Vec::new(), None);
     loop {
-        let query = EventQuery { cursor, limit: Some(500), ..query.clone() };
+        let query = EventQuery { cursor, limit: query.limit.or(Some(500)), ..query.clone() };
         let page = journal.events(query, &Scope::All).await?;
         events.extend(page.events);
-        if page.next_cursor.is_empty() {
+        if page.next_cursor.is_empty() || enough(&events) {
             return Ok(events);
         }
         if events.len() >= MOST_EVENTS {

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
 use pillion_journal::{
     Batch, Error, Event, EventQuery, Journal, RECORDER_SOURCE, RunQuery, SPAN_SOURCE, Scope,
     StepKind,
 };
 use pillion_wire::RunId;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::events::{self, Writer};
 use super::known::Known;
@@ -17,6 +18,9 @@ use super::span::Span;
 
 /// How many roots are kept in case GenAI spans follow.
 const EARLY_ROOTS: usize = 4096;
+
+/// How many traces of a request ask the journal at once.
+const AT_ONCE: usize = 16;
 
 /// Who sent a request, and the run that it names.
 pub struct Sender {
@@ -32,6 +36,22 @@ pub struct Traces {
     early: Mutex<VecDeque<(String, Span)>>,
 }
 
+/// What the traces of one request share.
+struct Filing<'a> {
+    journal: &'a Journal,
+    sender: &'a Sender,
+    around: Calls,
+    /// The project's latest runs, by the trace id that each hands its agent.
+    latest: OnceCell<HashMap<u128, RunId>>,
+}
+
+enum Filed {
+    /// The events of each new span.
+    Events(Vec<Vec<Event>>),
+    /// The root of a trace that has shown no GenAI span.
+    Early(Option<Span>),
+}
+
 impl Traces {
     pub fn new(journal: Journal) -> Self {
         Self { journal, early: Mutex::default() }
@@ -44,40 +64,29 @@ impl Traces {
         let mut traces = BTreeMap::<u128, Vec<Span>>::new();
         spans.into_iter().for_each(|span| traces.entry(span.trace).or_default().push(span));
 
+        let filing = Filing { journal: &self.journal, sender, around, latest: OnceCell::new() };
         let mut early = self.early.lock().await;
-        let mut batches = vec![Vec::new()];
-        for (trace, mut spans) in traces {
-            let has_calls = spans.iter().any(|span| span.call.is_some());
-            let waiting = |(project, root): &(String, Span)| {
-                root.trace == trace && *project == sender.project
-            };
-            if has_calls && let Some(at) = early.iter().position(waiting) {
-                spans.extend(early.remove(at).map(|(_, root)| root));
-            }
-            if !has_calls && spans.iter().all(|span| span.parent.is_some()) {
-                continue;
-            }
-            let query = EventQuery { limit: Some(1), ..reported(sender, trace) };
-            let run = match self.journal.events(query, &Scope::All).await?.events.pop() {
-                Some(event) => event.context.run,
-                None if has_calls => self.run_of(sender, trace, &spans, &around).await?,
-                None => {
-                    let root = spans.into_iter().find(|span| span.parent.is_none());
-                    early.extend(root.map(|root| (sender.project.clone(), root)));
-                    if early.len() > EARLY_ROOTS {
-                        early.pop_front();
-                    }
-                    continue;
+        for (&trace, spans) in traces.iter_mut().filter(|(_, spans)| has_calls(spans)) {
+            let waiting = early.iter().position(|it| it.1.trace == trace && it.0 == sender.project);
+            spans.extend(waiting.and_then(|at| early.remove(at)).map(|(_, root)| root));
+        }
+        let filed: Vec<_> = traces.into_values().map(|spans| filing.trace(spans)).collect();
+        let (mut filed, mut batches) = (stream::iter(filed).buffered(AT_ONCE), vec![Vec::new()]);
+        while let Some(trace) = filed.next().await {
+            match trace? {
+                Filed::Early(root) => early.extend(root.map(|root| (sender.project.clone(), root))),
+                // A span's events go in one batch, which is stored whole or not at all.
+                Filed::Events(spans) => {
+                    spans.into_iter().for_each(|events| match batches.last_mut() {
+                        Some(last) if last.len() + events.len() <= Batch::MAX_EVENTS => {
+                            last.extend(events)
+                        }
+                        _ => batches.push(events),
+                    })
                 }
-            };
-            // A span's events go in one batch, which is stored whole or not at all.
-            for events in self.events(sender, &run, spans, &around).await? {
-                match batches.last_mut() {
-                    Some(last) if last.len() + events.len() <= Batch::MAX_EVENTS => {
-                        last.extend(events)
-                    }
-                    _ => batches.push(events),
-                }
+            }
+            if early.len() > EARLY_ROOTS {
+                early.pop_front();
             }
         }
         let batches = batches.into_iter().filter(|batch| !batch.is_empty());
@@ -100,54 +109,72 @@ impl Traces {
         };
         Ok(try_join_all(spans.into_iter().map(foreign)).await?.into_iter().flatten().collect())
     }
+}
 
-    /// The run that a new trace leads to.
-    async fn run_of(
-        &self,
-        sender: &Sender,
-        trace: u128,
-        spans: &[Span],
-        around: &Calls,
-    ) -> Result<String, Error> {
-        let own = RunId::from_trace(trace).to_string();
-        let exported =
-            || spans.iter().find_map(|span| Some(span.call.as_ref()?.exported.clone()?.1));
-        let recorded = || {
-            let matched =
-                || spans.iter().find_map(|span| around.same_as(span, false, &HashSet::new()));
-            around.in_trace(&own).or_else(matched).map(|call| call.run.clone())
-        };
-        if let Some(run) = sender.run.clone().or_else(exported).or_else(recorded) {
-            return Ok(run);
+impl Filing<'_> {
+    async fn trace(&self, mut spans: Vec<Span>) -> Result<Filed, Error> {
+        let Self { journal, sender, .. } = *self;
+        if !has_calls(&spans) && spans.iter().all(|span| span.parent.is_some()) {
+            return Ok(Filed::Early(None));
         }
-        // A named run hands its agent a trace id that is made from its name.
-        if spans.iter().all(|span| span.parent.is_some()) {
-            let query = RunQuery { project: Some(sender.project.clone()), ..RunQuery::default() };
-            let mut runs = self.journal.runs(query, &Scope::All).await?.runs.into_iter();
-            let gave_it = |id: &str| RunId::new(id).is_ok_and(|id| id.trace_id() == trace);
-            return Ok(runs.find(|run| gave_it(&run.id)).map_or(own, |run| run.id));
-        }
-        Ok(own)
-    }
-
-    /// The events of each new span of one trace.
-    async fn events(
-        &self,
-        sender: &Sender,
-        run: &str,
-        mut spans: Vec<Span>,
-        around: &Calls,
-    ) -> Result<Vec<Vec<Event>>, Error> {
         skip_plain_parents(&mut spans);
         // Children first, since they are the calls and their parents only sum them up.
         spans.sort_by_key(|span| (span.end, std::cmp::Reverse(span.start)));
         let since = spans.iter().map(|span| span.start).min().unwrap_or_default();
         let until = spans.last().map_or(since, |span| span.end);
-        let query = EventQuery { since: Some(since - SKEW), ..reported(sender, spans[0].trace) };
-        let trace = RunId::from_trace(spans[0].trace).to_string();
-        let mut known = Known::default();
-        recorded::all(&self.journal, query).await?.iter().for_each(|event| known.add(event));
-        let of_run = Calls::of_run(&self.journal, &sender.project, run, (since, until)).await?;
+
+        let (stored, mut known) = (reported(sender, spans[0].trace), Known::default());
+        let first = EventQuery { limit: Some(1), ..stored.clone() };
+        let run = match journal.events(first, &Scope::All).await?.events.pop() {
+            Some(first) => {
+                let near = EventQuery { since: Some(since - SKEW), ..stored };
+                recorded::read(journal, near, |_| false).await?.iter().for_each(|it| known.add(it));
+                first.context.run
+            }
+            None if has_calls(&spans) => self.run_of(&spans).await?,
+            None => return Ok(Filed::Early(spans.into_iter().find(|span| span.parent.is_none()))),
+        };
+        let of_run = Calls::of_run(journal, &sender.project, &run, (since, until)).await?;
+        Ok(Filed::Events(self.events(&run, &spans, known, &of_run)))
+    }
+
+    /// The run that a new trace leads to.
+    async fn run_of(&self, spans: &[Span]) -> Result<String, Error> {
+        let (Self { journal, sender, around, .. }, trace) = (self, spans[0].trace);
+        let exported =
+            || spans.iter().find_map(|span| Some(span.call.as_ref()?.exported.clone()?.1));
+        let recorded = || {
+            let matched =
+                || spans.iter().find_map(|span| around.same_as(span, false, &HashSet::new()));
+            around.in_trace(trace).or_else(matched).map(|call| call.run.clone())
+        };
+        if let Some(run) = sender.run.clone().or_else(exported).or_else(recorded) {
+            return Ok(run);
+        }
+        // A named run hands its agent a trace id that is made from its name.
+        let latest = || async {
+            let query = RunQuery { project: Some(sender.project.clone()), ..RunQuery::default() };
+            let runs = journal.runs(query, &Scope::All).await?.runs.into_iter();
+            let ids = runs.filter_map(|run| RunId::new(run.id).ok()).rev();
+            Ok::<_, Error>(ids.map(|id| (id.trace_id(), id)).collect())
+        };
+        let named = match spans.iter().all(|span| span.parent.is_some()) {
+            true => self.latest.get_or_try_init(latest).await?.get(&trace).cloned(),
+            false => None,
+        };
+        Ok(named.unwrap_or_else(|| RunId::from_trace(trace)).to_string())
+    }
+
+    /// The events of each span of one trace that is not `known` yet.
+    fn events(
+        &self,
+        run: &str,
+        spans: &[Span],
+        mut known: Known,
+        of_run: &Calls,
+    ) -> Vec<Vec<Event>> {
+        let (Self { sender, around, .. }, trace) =
+            (self, RunId::from_trace(spans[0].trace).to_string());
         let writer = Writer {
             project: &sender.project,
             run,
@@ -157,7 +184,7 @@ impl Traces {
         };
 
         let mut written = Vec::new();
-        for span in &spans {
+        for span in spans {
             let mut events = Vec::new();
             if let Some(call) =
                 span.call.as_deref().filter(|_| !known.ids.contains(&writer.id(span.id, "ended")))
@@ -165,9 +192,8 @@ impl Traces {
                 let caller = span.parent.and_then(|parent| of_run.with_span_id(parent));
                 let recorded = || {
                     // The agent that Pillion called may report that same call from its own side.
-                    let served = caller.filter(|caller| {
-                        caller.kind() == call.kind && call.kind == StepKind::Agent
-                    });
+                    let served = caller
+                        .filter(|caller| caller.kind == call.kind && call.kind == StepKind::Agent);
                     let same = of_run.same_as(span, true, &known.taken);
                     let same = same.or_else(|| around.same_as(span, false, &known.taken));
                     same.or(served).or_else(|| of_run.asking_for(span)).map(|same| same.id.clone())
@@ -197,8 +223,12 @@ impl Traces {
             }
             written.push(events);
         }
-        Ok(written)
+        written
     }
+}
+
+fn has_calls(spans: &[Span]) -> bool {
+    spans.iter().any(|span| span.call.is_some())
 }
 
 /// Hangs each span from the nearest GenAI span above it, as far as this batch shows.

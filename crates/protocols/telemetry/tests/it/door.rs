@@ -106,6 +106,28 @@ async fn json_is_read_as_other_writers_write_it() {
 }
 
 #[tokio::test]
+async fn a_value_cut_within_a_character_spoils_nothing() {
+    let cut = span(1, 0, [0, 1], with(tool("sh"), json!({"gen_ai.tool.call.result": "ok CUT"})));
+    let json = request(&[with(cut, json!({"startTimeUnixNano": 1.767_225_6e18}))]).to_string();
+    let field = |tag: u8, body: &[u8]| [&[tag << 3 | 2, body.len() as u8], body].concat();
+    let pair = |key: &[u8], text| field(9, &[field(1, key), field(2, &field(1, text))].concat());
+    let span = [
+        [field(1, &[7; 16]), field(2, &[7; 8])].concat(),
+        [0x39, 0x41].map(|tag| [tag, 0, 0, 0, 0, 0, 0, 0, 24]).concat(),
+        pair(b"ai.operationId", b"toolCall"),
+        pair(b"output.value", b"ok \xf0\x9f"),
+    ];
+    for (kind, body) in [
+        ("application/json", json.replace("CUT", r"\ud83d").into_bytes()),
+        ("application/x-protobuf", field(1, &field(2, &field(2, &span.concat())))),
+    ] {
+        let node = Node::start().await;
+        node.post(WRITER).header("content-type", kind).body(body).send().await.unwrap();
+        assert!(node.only_run().await.steps[0].result_text().unwrap().starts_with("ok \u{fffd}"));
+    }
+}
+
+#[tokio::test]
 async fn trace_without_genai_leaves_nothing() {
     let node = Node::start().await;
     node.send(&[span(2, 1, [0, 1], json!({"db.system": "sqlite"})), span(1, 0, [0, 2], json!({}))])

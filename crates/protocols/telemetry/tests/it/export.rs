@@ -60,7 +60,8 @@ fn nothing_is_sent_unless_asked_for() {
         &[on, ("OTEL_TRACES_EXPORTER", "none")],
     ];
     assert!(off.iter().all(|variables| settings(variables).unwrap().is_none()));
-    assert!(settings(&[on]).unwrap().is_some());
+    let zeros = [on, ("OTEL_EXPORTER_OTLP_TIMEOUT", "0"), ("OTEL_BSP_SCHEDULE_DELAY", "0")];
+    assert!(settings(&[on]).unwrap().is_some() && settings(&zeros).unwrap().is_some());
 }
 
 #[test]
@@ -93,7 +94,7 @@ async fn calls_are_flushed_as_a_tree_with_no_content() {
     assert_eq!((&echo["parentSpanId"], &echo["traceId"]), (&clerk["spanId"], &clerk["traceId"]));
     let run = node.runs().await.pop().unwrap().id;
     assert_eq!((&clerk["traceId"], &clerk["spanId"]), (&json!(run), &json!(run[16..])));
-    assert_eq!(fail["status"]["code"], 2);
+    assert_eq!([&fail["status"]["code"], &echo["kind"], &clerk["kind"]], [2, 1, 3]);
     assert!(!sent.to_string().contains("Ada"));
 }
 
