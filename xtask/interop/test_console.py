@@ -358,6 +358,18 @@ def test_the_node_is_watched_and_controlled(lab, page):
     assert node.process.wait() == 0
 
 
+def test_many_targets_are_shown_in_parts_that_outlast_a_refresh(lab, page):
+    node = Node(lab, {**CONFIG, "bridges": [{**ECHO, "name": f"e{n:03}"} for n in range(120)]})
+    sign_in(page, node)
+    go(page, "Node")
+    rows = region(page, "Targets").locator("tbody tr")
+    expect(rows).to_have_count(100)
+    press(region(page, "Targets"), "Show more")
+    node.invoke("e119", {})
+    expect(rows.first).to_contain_text("e119")
+    expect(rows).to_have_count(len(node.targets()))
+
+
 def test_a_refresh_takes_neither_a_click_nor_the_focus(lab, page):
     sign_in(page, Node(lab, CONFIG))
     go(page, "Node")

@@ -124,11 +124,7 @@ function themes() {
   const { dataset } = document.documentElement;
   const choice = select(
     "theme",
-    [
-      ["", "System theme"],
-      ["light", "Light"],
-      ["dark", "Dark"],
-    ],
+    { "": "System theme", light: "Light", dark: "Dark" },
     dataset.theme,
   );
   choice.ariaLabel = "Theme";

@@ -41,7 +41,7 @@ export function styled(element, styles) {
 export function fill(parent, ...children) {
   const focused = document.activeElement;
   const key = parent.contains(focused) && focused?.getAttribute("data-key");
-  parent.replaceChildren(fragment(children));
+  parent.replaceChildren(add(new DocumentFragment(), children));
   if (key) refocus(parent, key);
 }
 
@@ -59,11 +59,15 @@ export async function released() {
   while (document.querySelector(":active")) await new Promise((done) => setTimeout(done, 100));
 }
 
-/** @param {Child} child */
-function fragment(child, into = document.createDocumentFragment()) {
-  if (Array.isArray(child)) child.forEach((one) => fragment(one, into));
-  else if (child) into.append(child);
-  return into;
+/**
+ * @template {ParentNode} P
+ * @param {P} parent
+ * @param {Child} child
+ */
+function add(parent, child) {
+  if (Array.isArray(child)) child.forEach((one) => add(parent, one));
+  else if (child) parent.append(child);
+  return parent;
 }
 
 /**
@@ -79,6 +83,5 @@ function furnish(element, attributes, children) {
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value !== undefined) element.setAttribute(name, String(value));
   }
-  element.append(fragment(children));
-  return element;
+  return add(element, children);
 }

@@ -100,23 +100,18 @@ export function stats(figures) {
 }
 
 /**
- * @param {[heading: string, style?: string][]} columns a style is `main`, `fit` or `figure`
+ * @param {Record<string, string>} columns each heading's style, such as `main`, `fit` or `figure`
  * @param {Child[][]} rows
  */
 export function table(columns, rows) {
-  const head = columns.map(([name, style]) => h("th", { scope: "col", class: style }, name));
-  const body = rows.map((row) =>
-    h(
-      "tr",
-      {},
-      row.map((cell, at) => h("td", columns[at][1] ?? "", cell)),
-    ),
+  const styles = Object.values(columns);
+  const head = Object.keys(columns).map((name, at) =>
+    h("th", { scope: "col", class: styles[at] }, name),
   );
-  return h(
-    "div",
-    "card scrolls",
-    h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)),
-  );
+  const cells = (/** @type {Child[]} */ row) => row.map((cell, at) => h("td", styles[at], cell));
+  const body = rows.map((row) => h("tr", {}, cells(row)));
+  const whole = h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
+  return h("div", "card scrolls", whole);
 }
 
 /**
@@ -168,11 +163,11 @@ export function field(label, control, style = "") {
 
 /**
  * @param {string} name
- * @param {[value: string, label: string][]} choices
+ * @param {Record<string, string>} choices each value's label
  * @param {string} [chosen]
  */
 export function select(name, choices, chosen) {
-  const options = choices.map(([value, label]) =>
+  const options = Object.entries(choices).map(([value, label]) =>
     h("option", { value, selected: value === chosen }, label),
   );
   return h("select", { name }, options);
@@ -263,15 +258,17 @@ export function dialog(title, content, submit) {
  * @template T
  * @param {T[]} items
  * @param {(shown: T[]) => Child} render
+ * @param {{ upTo: number }} kept how many are shown, for a list that is drawn afresh
  */
-export function gradually(items, render, size = 100) {
+export function gradually(items, render, size = 100, kept = { upTo: size }) {
   const box = h("div", "stack");
-  const show = (/** @type {number} */ upTo) => {
-    const more = button("Show more", () => show(upTo + size));
-    const rest = h("span", "muted", `${number(upTo)} of ${number(items.length)}`);
-    fill(box, render(items.slice(0, upTo)), upTo < items.length && h("div", "pager", rest, more));
+  const show = () => {
+    const more = button("Show more", () => ((kept.upTo += size), show()));
+    const rest = h("span", "muted", `${number(kept.upTo)} of ${number(items.length)}`);
+    const pager = kept.upTo < items.length && h("div", "pager", rest, more);
+    fill(box, render(items.slice(0, kept.upTo)), pager);
   };
-  show(size);
+  show();
   return box;
 }
 

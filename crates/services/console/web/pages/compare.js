@@ -24,26 +24,19 @@ export async function comparePage({ query, signal }) {
   );
   /** @type {(label: string, show: (detail: RunDetail) => Child) => Child[]} */
   const row = (label, show) => [label, ...both.map(show)];
-  const overview = table(
-    [
-      ["", "label"],
-      ["Run A", "half"],
-      ["Run B", "half"],
-    ],
-    [
-      row("Task", ({ run }) => link(addressOf("run", run.id, run.project), run.title || run.id)),
-      row("Status", ({ run }) => [badge(run.status), run.gaps && badge("gaps")]),
-      row("Started", ({ run }) => date(run.started_at)),
-      row("Time", ({ run }) => duration(run.duration_ms)),
-      row(
-        "Calls",
-        ({ run }) =>
-          `${count(run.model_calls, "model call")}, ${count(run.tool_calls, "tool call")}, ${number(run.errors)} failed`,
-      ),
-      row("Tokens", ({ run }) => number(run.total_tokens)),
-      row("Answer", ({ answer }) => brief(answer ?? "", 600)),
-    ],
-  );
+  const overview = table({ "": "label", "Run A": "half", "Run B": "half" }, [
+    row("Task", ({ run }) => link(addressOf("run", run.id, run.project), run.title || run.id)),
+    row("Status", ({ run }) => [badge(run.status), run.gaps && badge("gaps")]),
+    row("Started", ({ run }) => date(run.started_at)),
+    row("Time", ({ run }) => duration(run.duration_ms)),
+    row(
+      "Calls",
+      ({ run }) =>
+        `${count(run.model_calls, "model call")}, ${count(run.tool_calls, "tool call")}, ${number(run.errors)} failed`,
+    ),
+    row("Tokens", ({ run }) => number(run.total_tokens)),
+    row("Answer", ({ answer }) => brief(answer ?? "", 600)),
+  ]);
 
   const [left, right] = both.map((detail) =>
     arrange(detail).map((row) => ({ ...row.step, result: said(row) })),
@@ -61,14 +54,7 @@ export async function comparePage({ query, signal }) {
     : "No step differs in more than ids, time and tokens.";
   const skipped = Math.max(0, (first?.place ?? 0) - 20);
   const steps = gradually(pairs.slice(skipped), (shown) =>
-    table(
-      [
-        ["Step", "label"],
-        ["Run A", "half"],
-        ["Run B", "half"],
-      ],
-      shown.map(pairRow),
-    ),
+    table({ Step: "label", "Run A": "half", "Run B": "half" }, shown.map(pairRow)),
   );
   const same = skipped > 0 && h("p", "muted", `Steps 1 to ${number(skipped)} are the same.`);
   return [

@@ -87,15 +87,7 @@ export async function evaluationPage({ id, query, signal }) {
       "Cases",
       cases.length > 0
         ? gradually(cases, (shown) =>
-            table(
-              [
-                ["Case", "text"],
-                ["Outcome", "fit"],
-                ["Change", "fit"],
-                ["Runs", "fit"],
-              ],
-              shown.map(row),
-            ),
+            table({ Case: "text", Outcome: "fit", Change: "fit", Runs: "fit" }, shown.map(row)),
           )
         : empty("No case has finished", "The evaluation is still under way, or was stopped."),
     ),

@@ -96,13 +96,7 @@ function suite(results) {
     rows,
     (shown) =>
       table(
-        [
-          ["Ended", "fit"],
-          ["Outcome", "fit"],
-          ["Passed", "figure"],
-          ["Change", "figure"],
-          ["Time", "figure"],
-        ],
+        { Ended: "fit", Outcome: "fit", Passed: "figure", Change: "figure", Time: "figure" },
         shown,
       ),
     5,

@@ -20,18 +20,17 @@ import { topicMap } from "./topics.js";
 
 export const KNOWLEDGE = "v1/observations/knowledge";
 
-/** @type {[string, string][]} */
-const STATES = [
-  ["alive", "Live"],
-  ["confirmed", "Confirmed"],
-  ["proposed", "Proposed"],
-  ["challenged", "Challenged"],
-  ["at_risk", "At risk"],
-  ["corrected", "Corrected"],
-  ["superseded", "Superseded"],
-  ["invalidated", "Invalidated"],
-  ["any", "Any"],
-];
+const STATES = {
+  alive: "Live",
+  confirmed: "Confirmed",
+  proposed: "Proposed",
+  challenged: "Challenged",
+  at_risk: "At risk",
+  corrected: "Corrected",
+  superseded: "Superseded",
+  invalidated: "Invalidated",
+  any: "Any",
+};
 
 /** @type {Map<string, string>} */
 const REASONS = new Map([
@@ -132,13 +131,7 @@ async function matches(project, q, signal) {
   ]);
   const found =
     rows.length > 0
-      ? table(
-          [
-            ["Lesson, and why it matches", "text"],
-            ["State", "fit"],
-          ],
-          rows,
-        )
+      ? table({ "Lesson, and why it matches": "text", State: "fit" }, rows)
       : empty("No hint fits", "An agent with this task would be given none.");
   return section("Hints for this task", found);
 }
@@ -194,13 +187,7 @@ async function listing(filters, signal) {
     fill(
       box,
       table(
-        [
-          ["Lesson", "text"],
-          ["State", "fit"],
-          ["Offered", "figure"],
-          ["Used", "figure"],
-          ["Changed", "figure"],
-        ],
+        { Lesson: "text", State: "fit", Offered: "figure", Used: "figure", Changed: "figure" },
         rows,
       ),
       h(

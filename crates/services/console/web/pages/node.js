@@ -4,14 +4,28 @@ import { control, get, may } from "../api.js";
 import { fill, h, released } from "../dom.js";
 import { brief, count, duration, number } from "../format.js";
 import { plot } from "../plot.js";
-import { badge, button, dialog, empty, heading, live, section, stats, table } from "../widgets.js";
+import {
+  badge,
+  button,
+  dialog,
+  empty,
+  gradually,
+  heading,
+  live,
+  section,
+  stats,
+  table,
+} from "../widgets.js";
 
 /** The most points on a plot. */
 const POINTS = 120;
 
+const PAGE = 100;
+
 /** @param {Visit} visit */
 export async function nodePage({ session, signal }) {
   const [top, bottom] = [h("div", "stack"), h("div", "stack")];
+  const kept = [{ upTo: PAGE }, { upTo: PAGE }];
   let drawn = "";
   const refresh = async () => {
     /** @type {[NodeState, Targets]} */
@@ -32,8 +46,9 @@ export async function nodePage({ session, signal }) {
       section("Traffic", traffic(node)),
     );
     const now = JSON.stringify([served, node.totals]);
-    if (now !== drawn)
-      fill(bottom, section("Bridges", bridges(served)), section("Targets", targets(served, node)));
+    if (now === drawn) return;
+    const lists = [bridges(served, kept[0]), targets(served, node, kept[1])];
+    fill(bottom, section("Bridges", lists[0]), section("Targets", lists[1]));
     drawn = now;
   };
   await refresh();
@@ -147,8 +162,11 @@ function traffic({ samples }) {
   );
 }
 
-/** @param {Targets} served */
-function bridges({ bridges }) {
+/**
+ * @param {Targets} served
+ * @param {{ upTo: number }} kept
+ */
+function bridges({ bridges }, kept) {
   if (bridges.length === 0) {
     const example =
       "bridges:\n  - {name: fs, type: mcp_tool, config: {command: mcp-server-filesystem, args: [docs]}}";
@@ -158,32 +176,29 @@ function bridges({ bridges }) {
       example,
     );
   }
-  const rows = bridges.map(({ name, type, health, message, last_error }) => [
+  /** @type {(bridge: Targets["bridges"][0]) => Child[]} */
+  const row = ({ name, type, health, message, last_error }) => [
     h("strong", {}, name),
     h("code", {}, type),
     badge(health),
     [message, last_error && h("span", "under muted", `Last error: ${brief(last_error, 400)}`)],
-  ]);
-  return table(
-    [
-      ["Bridge", "fit"],
-      ["Type", "fit"],
-      ["Health", "fit"],
-      ["State", "text"],
-    ],
-    rows,
-  );
+  ];
+  const columns = { Bridge: "fit", Type: "fit", Health: "fit", State: "text" };
+  const sick = bridges.toSorted((a, b) => +(a.health === "healthy") - +(b.health === "healthy"));
+  return gradually(sick, (shown) => table(columns, shown.map(row)), PAGE, kept);
 }
 
 /**
  * @param {Targets} served
  * @param {NodeState} node
+ * @param {{ upTo: number }} kept
  */
-function targets({ targets }, { totals }) {
+function targets({ targets }, { totals }, kept) {
   if (targets.length === 0)
     return empty("No targets", "Each bridge serves its tools, model or agent as targets.");
   const counts = new Map(totals.map((one) => [one.target, one]));
-  const rows = targets.map(({ name, kind, description }) => {
+  /** @type {(target: Targets["targets"][0]) => Child[]} */
+  const row = ({ name, kind, description }) => {
     const { calls = 0, failed = 0, milliseconds = 0 } = counts.get(name) ?? {};
     const text = h(
       "div",
@@ -193,14 +208,8 @@ function targets({ targets }, { totals }) {
       h("span", "muted", brief(description)),
     );
     return [text, number(calls), number(failed), duration(calls ? milliseconds / calls : null)];
-  });
-  return table(
-    [
-      ["Target", "main"],
-      ["Calls", "figure"],
-      ["Failed", "figure"],
-      ["Mean time", "figure"],
-    ],
-    rows,
-  );
+  };
+  const columns = { Target: "main", Calls: "figure", Failed: "figure", "Mean time": "figure" };
+  const called = targets.toSorted((a, b) => +counts.has(b.name) - +counts.has(a.name));
+  return gradually(called, (shown) => table(columns, shown.map(row)), PAGE, kept);
 }

@@ -23,28 +23,19 @@ import { absent, getLesson } from "./lesson.js";
 const QUEUE = "v1/workspace/supervisor/queue";
 const PAGE = 20;
 
-const FAMILIES = new Map([
-  ["knowledge_conflict", "Conflict"],
-  ["knowledge_contradiction", "Contradiction"],
-  ["knowledge_hygiene", "Unused lesson"],
-]);
+/** @type {Record<string, string>} */
+const FAMILIES = {
+  knowledge_conflict: "Conflict",
+  knowledge_contradiction: "Contradiction",
+  knowledge_hygiene: "Unused lesson",
+};
 
 /** @param {Visit} visit */
 export async function queuePage(visit) {
   const { query } = visit;
   const fields = [
-    field(
-      "Status",
-      select(
-        "status",
-        [
-          ["", "Undecided"],
-          ["decided", "Decided"],
-        ],
-        query.status,
-      ),
-    ),
-    field("Kind", select("family", [["", "Any"], ...FAMILIES], query.family)),
+    field("Status", select("status", { "": "Undecided", decided: "Decided" }, query.status)),
+    field("Kind", select("family", { "": "Any", ...FAMILIES }, query.family)),
     field("Project", h("input", { name: "project", value: query.project, placeholder: "All" })),
   ];
   const results = await filtered(visit, fields, async (filters, signal) => {
@@ -131,13 +122,7 @@ async function card(matter, signal) {
   return h(
     "article",
     "card padded stack",
-    h(
-      "div",
-      "line",
-      h("h2", {}, FAMILIES.get(matter.family) ?? matter.family),
-      badge(status),
-      facts,
-    ),
+    h("div", "line", h("h2", {}, FAMILIES[matter.family] ?? matter.family), badge(status), facts),
     h("p", {}, matter.summary),
     h("div", "columns", sides, rival),
     end,
@@ -146,11 +131,11 @@ async function card(matter, signal) {
 
 /** @param {QueueCase} matter */
 function close({ case_key, project }) {
-  const decisions = select("decision", [
-    ["acknowledge", "Seen to"],
-    ["keep_both", "Both hold"],
-    ["dismiss", "Not a problem"],
-  ]);
+  const decisions = select("decision", {
+    acknowledge: "Seen to",
+    keep_both: "Both hold",
+    dismiss: "Not a problem",
+  });
   const content = [
     h("p", {}, "Closing a case changes no lesson, and is final."),
     field("Decision", decisions),

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { fill, h, released } from "../dom.js";
-import { count, duration, number, sentence } from "../format.js";
+import { count, duration, number } from "../format.js";
 import { address, addressOf } from "../route.js";
 import {
   badge,
@@ -19,7 +19,14 @@ import {
 } from "../widgets.js";
 
 const PAGE = 50;
-const STATUSES = ["running", "completed", "failed", "cancelled", "idle"];
+const STATUSES = {
+  "": "Any",
+  running: "Running",
+  completed: "Completed",
+  failed: "Failed",
+  cancelled: "Cancelled",
+  idle: "Idle",
+};
 
 /** @param {Visit} visit */
 export async function runsPage(visit) {
@@ -60,16 +67,13 @@ export async function runsPage(visit) {
     return box;
   };
 
-  const statuses = STATUSES.map(
-    (one) => /** @type {[string, string]} */ ([one, sentence(one).slice(0, -1)]),
-  );
   const fields = [
     field(
       "Search",
       h("input", { type: "search", name: "q", value: query.q, placeholder: "Task, target or id" }),
       "grows",
     ),
-    field("Status", select("status", [["", "Any"], ...statuses], query.status)),
+    field("Status", select("status", STATUSES, query.status)),
     field("Target", h("input", { name: "target", value: query.target, placeholder: "Any" })),
     field("Project", h("input", { name: "project", value: query.project, placeholder: "All" })),
   ];
@@ -175,17 +179,17 @@ async function listing(filters, signal, tick) {
 function rows(runs, tick) {
   const severalProjects = new Set(runs.map((run) => run.project)).size > 1;
   return table(
-    [
-      ["", "fit"],
-      ["Task", "main"],
-      ["Status", "fit"],
-      ["Target", "name"],
-      ["Model calls", "figure"],
-      ["Tool calls", "figure"],
-      ["Tokens", "figure"],
-      ["Time", "figure"],
-      ["Started", "figure"],
-    ],
+    {
+      "": "fit",
+      Task: "main",
+      Status: "fit",
+      Target: "name",
+      "Model calls": "figure",
+      "Tool calls": "figure",
+      Tokens: "figure",
+      Time: "figure",
+      Started: "figure",
+    },
     runs.map((run) => [
       tick(run),
       h(

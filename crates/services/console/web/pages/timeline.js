@@ -18,12 +18,12 @@ export function timeline(wanted) {
     placeholder: "Find in calls",
     "aria-label": "Find in calls",
   });
-  const only = select("only", [
-    ["", "All calls"],
-    ["model", "Models"],
-    ["tool", "Tools"],
-    ["failed", "Failed"],
-  ]);
+  const only = select("only", {
+    "": "All calls",
+    model: "Models",
+    tool: "Tools",
+    failed: "Failed",
+  });
   only.ariaLabel = "Which calls";
   const list = h("div", "stack");
   /** @type {Set<string>} */
