@@ -334,10 +334,18 @@ def test_control(page):
     page.follow("--mode reactive", until={"reactive": "proc.ready"})
     assert "Hello." in page.says(f"pillion ctl send Hi --url https://{listener} --certs certs")
 
+
+@follows("docs/control-settings.md")
+def test_control_settings(page):
+    neighbour(page, "https://shop.example", "AGENT_MCP_SHOP_TOKEN")
     page.instead["/run/secrets/shop"] = str(page.write("secret", page.env["AGENT_MCP_SHOP_TOKEN"]))
     page.save("mcp_servers", "agent.yaml")
     page.says("pillion --mode reactive --config agent.yaml --validate-config")
 
+
+@follows("docs/sidecar.md")
+def test_sidecar(page):
+    del page.env["PILLION_LISTEN"]
     page.instead["http://127.0.0.1:8000"] = page.provider.url
     page.save("http_agent")
     assert POLICY in page.says("PILLION_CONFIG=pillion.yaml pillion --mode once --instruction Hi")
