@@ -1,6 +1,8 @@
 """The HTTP door as outside tools meet it: TLS, tokens and Prometheus."""
 
 import json
+import resource
+import socket
 import ssl
 
 import httpx
@@ -39,6 +41,20 @@ def test_curl_calls_over_tls(lab, authority, tls_node, version):
         f"{tls_node.url}/v1/agents/echo/invoke",
     )
     assert json.loads(reply) == {"text": "hello"}
+
+
+def test_a_thousand_streams_open_under_the_usual_limit_on_files(lab):
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+        node = Node(lab, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    head = f"GET /v1/events/news HTTP/1.1\r\nauthorization: Bearer {node.token}\r\n\r\n"
+    for _ in range(1000):
+        stream = lab.enter_context(socket.create_connection(("127.0.0.1", node.http.base_url.port)))
+        stream.sendall(head.encode())
+        assert stream.recv(12) == b"HTTP/1.1 200"
 
 
 def test_a_tls_port_serves_no_plain_http(tls_node):

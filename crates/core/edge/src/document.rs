@@ -172,10 +172,15 @@ pub fn schema<T: JsonSchema>(title: &str, amend: impl FnOnce(&mut SchemaGenerato
 
 /// Descriptions come from doc comments, whose links lead nowhere outside Rust's documentation.
 pub(crate) fn unlink(schema: &mut Value) {
-    match schema {
-        Value::Object(members) => members.values_mut().for_each(unlink),
-        Value::Array(items) => items.iter_mut().for_each(unlink),
-        Value::String(text) => *text = text.replace("[`", "`").replace("`]", "`"),
+    rewrite(schema, |text| text.replace("[`", "`").replace("`]", "`"));
+}
+
+/// Replaces each string within `value`.
+pub(crate) fn rewrite(value: &mut Value, change: fn(&str) -> String) {
+    match value {
+        Value::Object(members) => members.values_mut().for_each(|it| rewrite(it, change)),
+        Value::Array(items) => items.iter_mut().for_each(|it| rewrite(it, change)),
+        Value::String(text) => *text = change(text),
         _ => {}
     }
 }

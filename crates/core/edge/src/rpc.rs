@@ -6,9 +6,8 @@ pub use endpoint::{DIALECT, Dispatcher, Methods, events, whole};
 use pillion_wire::{Payload, Text};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-/// One message. Its parts share the bytes that it came in.
+/// One message. Its parts are kept as they were written.
 #[derive(Debug)]
 pub enum Message {
     /// A call that wants an answer.
@@ -85,20 +84,23 @@ impl Fault {
 impl Message {
     /// Reads one message from outside.
     pub fn parse(json: impl Into<bytes::Bytes>) -> Result<Self, Fault> {
-        let json = Payload::parse(json).map_err(|e| Fault::new(Fault::PARSE, e.message))?;
-        let invalid = |why: &str| Fault::new(Fault::INVALID_REQUEST, why);
-        match json.as_str().as_bytes().first() {
-            Some(b'{') => {}
-            Some(b'[') => return Err(invalid("batches are not accepted: send one message")),
-            Some(_) => return Err(invalid("a JSON-RPC message is an object")),
-            None => return Err(Fault::new(Fault::PARSE, "the message is empty")),
-        }
-        let parts: Parts = json.decode().map_err(|error| invalid(&error.message))?;
+        let (json, invalid) = (json.into(), |why: &str| Fault::new(Fault::INVALID_REQUEST, why));
+        let text = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json).trim_ascii_start();
+        let parts = match text.first() {
+            Some(b'{') => serde_json::from_slice(text).map_err(|error| invalid(&error.to_string())),
+            Some(b'[') => Err(invalid("batches are not accepted: send one message")),
+            Some(_) => Err(invalid("a JSON-RPC message is an object")),
+            None => Err(Fault::new(Fault::PARSE, "the message is empty")),
+        };
+        // Only a message that is refused is read twice, to see whether it is JSON at all.
+        let parts: Parts = parts.map_err(|fault| match Payload::parse(json.clone()) {
+            Ok(_) => fault,
+            Err(error) => Fault::new(Fault::PARSE, error.message),
+        })?;
         if parts.jsonrpc != Some("2.0") {
             return Err(invalid(r#"`jsonrpc` must be "2.0""#));
         }
-        let share = |part: Option<&RawValue>| part.map(|raw| json.slice(raw)).unwrap_or_default();
-        let (id, params) = (share(parts.id), share(parts.params));
+        let (id, params) = (parts.id.unwrap_or_default(), parts.params.unwrap_or_default());
         match (parts.method, parts.error, parts.result) {
             (Some(method), ..) => match id.as_str().as_bytes().first() {
                 None => Ok(Self::Notification { method, params }),
@@ -108,9 +110,7 @@ impl Message {
                 Some(_) => Err(invalid("`id` must be a string or a number")),
             },
             (None, Some(fault), _) => Ok(Self::Response { id, outcome: Err(fault) }),
-            (None, None, Some(result)) => {
-                Ok(Self::Response { id, outcome: Ok(json.slice(result)) })
-            }
+            (None, None, Some(result)) => Ok(Self::Response { id, outcome: Ok(result) }),
             (None, None, None) => Err(invalid("the message has no `method`, `result` or `error`")),
         }
     }
@@ -143,17 +143,16 @@ pub fn response(id: &Payload, outcome: &Result<Payload, Fault>) -> Vec<u8> {
 #[derive(Deserialize)]
 struct Parts<'a> {
     jsonrpc: Option<&'a str>,
-    #[serde(borrow, default, deserialize_with = "even_null")]
-    id: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "even_null")]
+    id: Option<Payload>,
     method: Option<Text>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-    #[serde(borrow, default, deserialize_with = "even_null")]
-    result: Option<&'a RawValue>,
+    params: Option<Payload>,
+    #[serde(default, deserialize_with = "even_null")]
+    result: Option<Payload>,
     error: Option<Fault>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<&'de RawValue>, D::Error> {
+fn even_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Payload>, D::Error> {
     Deserialize::deserialize(json).map(Some)
 }
 

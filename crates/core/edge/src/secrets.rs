@@ -7,9 +7,9 @@ use std::path::Path;
 use pillion_journal::redact::{self, names_a_secret};
 use pillion_journal::secrets::register;
 use pillion_wire::Error;
-use serde_json::Value;
 
 use crate::SetupError;
+use crate::document::rewrite;
 
 /// Expands `{{secret:NAME}}`, `{{secret-file:PATH}}`, `${VAR}` and `${VAR:-default}` in `text`.
 /// What a reference gives is not expanded again, and `$${` stands for `${`.
@@ -38,16 +38,10 @@ pub fn register_environment() {
 
 /// `error` without any secret that is registered or has a known shape.
 pub fn scrubbed(mut error: Error) -> Error {
-    fn scrub_value(value: &mut Value) {
-        match value {
-            Value::String(text) => *text = redact::text(text).into_owned(),
-            Value::Array(items) => items.iter_mut().for_each(scrub_value),
-            Value::Object(fields) => fields.values_mut().for_each(scrub_value),
-            _ => {}
-        }
-    }
     error.message = redact::text(&error.message).into_owned();
-    error.cause.iter_mut().flat_map(|cause| cause.values_mut()).for_each(scrub_value);
+    for value in error.cause.iter_mut().flat_map(|cause| cause.values_mut()) {
+        rewrite(value, |text| redact::text(text).into_owned());
+    }
     error
 }
 

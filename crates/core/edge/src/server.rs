@@ -4,7 +4,7 @@ mod openapi;
 mod operation;
 mod request;
 mod routes;
-mod seats;
+mod shares;
 mod tls;
 
 use std::collections::VecDeque;
@@ -26,14 +26,15 @@ use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use operation::{About, Operation};
 use parking_lot::Mutex;
-use pillion_wire::Error;
+use pillion_wire::{Code, Error};
 pub(crate) use request::INGEST_SHARE;
 pub use request::{BODY_LIMIT, Request};
 use routes::Dispatcher;
 pub use routes::{Access, Group, Routes};
-use seats::{Seat, Seats};
+pub use shares::{Share, Shares};
 pub use tls::Tls;
 pub(crate) use tls::crypto_provider;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -59,9 +60,8 @@ pub struct Server {
 impl Server {
     /// Binds `address`. A server that asks for no token can only be bound to loopback.
     pub fn bind(address: SocketAddr, auth: Auth, tls: Option<Tls>) -> Result<Self, SetupError> {
-        if auth.is_disabled() && !address.ip().to_canonical().is_loopback() {
-            let why = "authentication can be switched off on a loopback address only";
-            return Err(SetupError(format!("cannot listen on {address}: {why}")));
+        if auth.is_disabled() {
+            Self::check_no_auth(address)?;
         }
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -72,8 +72,14 @@ impl Server {
         };
         let (address, listener) =
             listen().map_err(|error| SetupError(format!("cannot listen on {address}: {error}")))?;
-        let (patience, most) = (Duration::from_secs(75), seats::most_connections());
+        let (patience, most) = (Duration::from_secs(75), most_connections());
         Ok(Self { listener, address, auth, tls, patience, most })
+    }
+
+    /// Refuses an `address` on which a server must ask for tokens.
+    pub fn check_no_auth(address: SocketAddr) -> Result<(), SetupError> {
+        let why = || format!("--no-auth is accepted on loopback only, and not on {address}");
+        if address.ip().to_canonical().is_loopback() { Ok(()) } else { Err(SetupError(why())) }
     }
 
     /// Sets how long a client may take over a handshake, over the head of its next request, or
@@ -106,7 +112,7 @@ impl Server {
 
     async fn accept(self, dispatcher: Arc<Dispatcher>, stop: CancellationToken) {
         let Self { listener, auth, tls, patience, most, .. } = self;
-        let (seats, mut strangers) = (Seats::new(most), Strangers::default());
+        let (seats, mut strangers) = (Shares::new(most), Strangers::default());
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
@@ -140,7 +146,7 @@ impl Server {
                 unread: false.into(),
                 patience,
                 certified: OnceLock::new(),
-                seats: Arc::clone(&seats),
+                seats: seats.clone(),
                 seat: Mutex::default(),
             });
             let (watched, dispatcher) = (Arc::downgrade(&connection), Arc::clone(&dispatcher));
@@ -157,6 +163,17 @@ impl Server {
         while connections.join_next().await.is_some() {}
     }
 }
+
+/// [`MAX_CONNECTIONS`], or fewer if the process would first run out of file descriptors. Most systems
+/// start a process with 1,024 of those, and leave it to ask for more.
+fn most_connections() -> usize {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return MAX_CONNECTIONS };
+    let wanted = soft.max(hard.min(2 * MAX_CONNECTIONS as u64));
+    let files = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
+    (files - files / 8).min(MAX_CONNECTIONS as u64) as usize
+}
+
+const MAX_CONNECTIONS: usize = 32_768;
 
 /// A server at work. Dropping it cuts every connection.
 #[must_use = "dropping this stops the server"]
@@ -184,9 +201,10 @@ struct Connection {
     patience: Duration,
     /// The holder of the client certificate.
     certified: OnceLock<Arc<Caller>>,
-    seats: Arc<Seats>,
+    /// A connection carries one request at a time, so these share the concurrency too.
+    seats: Shares,
     /// That of the latest caller.
-    seat: Mutex<Option<Seat>>,
+    seat: Mutex<Option<Share>>,
 }
 
 impl Connection {
@@ -194,7 +212,13 @@ impl Connection {
         let mut seat = self.seat.lock();
         seat.take_if(|seat| !Arc::ptr_eq(&seat.caller, caller));
         if seat.is_none() {
-            *seat = Some(self.seats.take(caller)?);
+            *seat = Some(self.seats.take(caller, 1).map_err(|own| {
+                let why = format!(
+                    "{} has {own} connections open, its share of this node's {}; close or reuse some",
+                    caller.subject, self.seats.most
+                );
+                Error::new(Code::BackpressureDrop, why)
+            })?);
         }
         Ok(())
     }

@@ -8,7 +8,6 @@ use pillion_bus::bridge::ConfigError;
 pub use pillion_bus::bridge::Seconds;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 /// The `mappings` that `openagentio.bridge/v1` allows on any bridge.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -20,9 +19,8 @@ pub struct Mappings {
     pub session_field: Option<String>,
     /// The start of the metadata keys that are passed on.
     pub metadata_prefix: Option<String>,
-    #[serde(rename = "tool")]
-    #[schemars(with = "serde_json::Value")]
-    _tool: IgnoredAny,
+    #[allow(dead_code, reason = "it means nothing to any bridge")]
+    tool: serde_json::Value,
 }
 
 /// The `mappings` of a bridge that has none.

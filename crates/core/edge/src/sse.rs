@@ -15,6 +15,12 @@ use sse_stream::SseByteStream;
 use crate::client::network_error;
 use crate::server::{Body, IntoResponse, Response};
 
+/// Whether `response` is an event stream.
+pub fn is_stream(response: &reqwest::Response) -> bool {
+    let kind = response.headers().get(http::header::CONTENT_TYPE);
+    kind.is_some_and(|kind| kind.as_bytes().to_ascii_lowercase().starts_with(KIND.as_bytes()))
+}
+
 /// The events of `response`, each of at most `limit` bytes. An error ends the stream.
 ///
 /// Comments are skipped. A block with only an `id` or a `retry` is an event whose `data` is `None`.
@@ -57,6 +63,11 @@ pub fn read(
     })
 }
 
+/// Reads on in the background, since a connection is used again only if its body was read to the end.
+pub fn finish(events: impl Stream + Send + 'static) {
+    tokio::spawn(tokio::time::timeout(Duration::from_secs(2), events.count()));
+}
+
 /// An event stream of `frames`, each of which `write` appends as a whole block. Frames that are
 /// ready together share one write to the socket, and a silence is filled with comments.
 pub fn respond<T: 'static>(
@@ -64,7 +75,7 @@ pub fn respond<T: 'static>(
     write: fn(&T, &mut Vec<u8>),
 ) -> Response {
     let headers = [
-        ("content-type", "text/event-stream"),
+        ("content-type", KIND),
         ("cache-control", "no-cache"),
         ("connection", "keep-alive"),
         ("x-accel-buffering", "no"),
@@ -99,6 +110,8 @@ fn batches<T>(
         Poll::Ready(Some(batch))
     })
 }
+
+const KIND: &str = "text/event-stream";
 
 /// Proxies close a quiet connection, and only a write finds out that a client has vanished.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);

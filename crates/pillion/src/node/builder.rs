@@ -152,12 +152,8 @@ impl NodeBuilder {
     async fn open(&self, store: &Store) -> Result<(Journal, Option<Bound>), NodeError> {
         let tls = self.config.tls.as_ref().map(TlsFiles::load).transpose()?;
         let mut tokens = StaticTokens::parse(&std::env::var("PILLION_TOKENS").unwrap_or_default())?;
-        if let Some(address) = self.listen
-            && self.no_auth
-            && !address.ip().to_canonical().is_loopback()
-        {
-            let why = format!("--no-auth is accepted on loopback only, and not on {address}");
-            return Err(NodeError::Config(why));
+        if let Some(address) = self.listen.filter(|_| self.no_auth) {
+            pillion_edge::server::Server::check_no_auth(address)?;
         }
         if let Some(data) = &self.data {
             tokens = tokens.with_admin(&admin_token(data).map_err(NodeError::start)?);

@@ -13,7 +13,9 @@ use pillion_edge::server::{About, BODY_LIMIT, Body, IntoResponse, Json, Request,
 use pillion_edge::{Dialect, Failure, context};
 use pillion_journal::secrets::scrub;
 use pillion_wire::{Code, Envelope, event_type};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::{Door, frames};
 
@@ -72,11 +74,15 @@ pub async fn stream(door: Arc<Door>, request: Request) -> Result<Response, Failu
     Ok(context::name_run(response, run.as_ref()))
 }
 
-pub const TARGETS: About = |op| {
-    op.is("listTargets", "List the targets, and the health of bridges")
-        .gives_under::<Vec<Target>>("targets")
-        .gives_under::<Vec<Report>>("bridges")
-};
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Served {
+    targets: Vec<Arc<Target>>,
+    bridges: Vec<Report>,
+}
+
+pub const TARGETS: About =
+    |op| op.is("listTargets", "List the targets, and the health of bridges").gives::<Served>();
 
 pub async fn targets(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, Failure> {
     let mut bridges = door.bridges.reports();
@@ -85,7 +91,7 @@ pub async fn targets(door: Arc<Door>, _: Request) -> Result<impl IntoResponse, F
             *text = scrub(text).into_owned();
         }
     }
-    Ok(Json(json!({"targets": door.bus.targets(), "bridges": bridges})))
+    Ok(Json(Served { targets: door.bus.targets(), bridges }))
 }
 
 async fn admit(door: &Door, mut request: Request) -> Result<Outgoing, Failure> {

@@ -41,11 +41,6 @@ pub struct Door {
 }
 
 impl Door {
-    /// Adds the door's routes.
-    pub fn mount(self, routes: &mut Routes) {
-        self.mount_with_health(routes, |health| Json(health).into_response());
-    }
-
     /// Adds the door's routes. `health` writes the reply of `/healthz`, and may add to its fields.
     pub fn mount_with_health(
         self,

@@ -9,7 +9,6 @@ use pillion_edge::client::{Url, parse_url};
 use pillion_edge::settings::{Seconds, bearer, wrong};
 use pillion_wire::Name;
 use schemars::JsonSchema;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 pub struct Settings {
@@ -123,26 +122,16 @@ struct Config {
     agent: Option<Name>,
 }
 
-/// The last five are part of the file format, and mean nothing to this bridge.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[allow(dead_code, reason = "the last five are part of the file format, and mean nothing here")]
 struct Mappings {
     inbound_message_event: Option<Name>,
     outbound_message_event: Option<Name>,
     session_strategy: Sessions,
-    #[serde(rename = "event_prefix")]
-    #[schemars(with = "serde_json::Value")]
-    _event_prefix: IgnoredAny,
-    #[serde(rename = "text_field")]
-    #[schemars(with = "serde_json::Value")]
-    _text_field: IgnoredAny,
-    #[serde(rename = "session_field")]
-    #[schemars(with = "serde_json::Value")]
-    _session_field: IgnoredAny,
-    #[serde(rename = "metadata_prefix")]
-    #[schemars(with = "serde_json::Value")]
-    _metadata_prefix: IgnoredAny,
-    #[serde(rename = "tool")]
-    #[schemars(with = "serde_json::Value")]
-    _tool: IgnoredAny,
+    event_prefix: serde_json::Value,
+    text_field: serde_json::Value,
+    session_field: serde_json::Value,
+    metadata_prefix: serde_json::Value,
+    tool: serde_json::Value,
 }

@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
+use pillion_edge::rpc::Fault;
 use pillion_edge::secrets::scrubbed;
 use pillion_wire::{Code, Error, Payload};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-
-use pillion_edge::rpc::Fault;
 
 /// The kinds of content that the bus carries as they are. Any other is wrapped as `data`.
 const PLAIN_KINDS: [&str; 3] = ["text", "image", "resource"];
@@ -85,7 +84,13 @@ fn write(payload: &Payload, from: Origin) -> Result<OverMcp<'_>, Error> {
     if from == Origin::Mcp {
         let read: Read = payload.decode()?;
         for item in read.content.unwrap_or_default() {
-            result.content.push(Content::Raw(Item::read(item)?.unwrapped()));
+            // A search costs far less than reading a large text.
+            let has_data = memchr::memmem::find(item.get().as_bytes(), br#""data""#).is_some();
+            result.content.push(Content::Raw(if has_data {
+                Item::read(item)?.unwrapped()
+            } else {
+                item
+            }));
         }
         result.structured = read.structured;
         result.meta = read.meta.or(read.bus_meta).unwrap_or_default();

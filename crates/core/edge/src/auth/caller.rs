@@ -45,7 +45,7 @@ impl Caller {
     }
 
     /// Refuses with 403 unless the caller has `role` or a higher one.
-    pub fn require_role(&self, role: Role) -> Result<(), Failure> {
+    pub(crate) fn require_role(&self, role: Role) -> Result<(), Failure> {
         if self.role >= role {
             return Ok(());
         }

@@ -50,15 +50,7 @@ impl Routes {
     }
 
     pub(super) fn listings(&self) -> impl Iterator<Item = Listing> {
-        self.paths.iter().flat_map(|(&path, routes)| {
-            routes.iter().map(move |&Route { ref method, access, dialect, about, .. }| Listing {
-                path,
-                method: method.clone(),
-                access,
-                dialect,
-                about,
-            })
-        })
+        self.paths.values().flatten().map(|route| route.listing.clone())
     }
 }
 
@@ -98,8 +90,9 @@ impl<S: Clone + Send + Sync + 'static> Group<'_, S> {
             }))
         });
         let routes = self.routes.paths.entry(path).or_default();
-        assert!(routes.iter().all(|route| route.method != method), "{method} {path} is taken");
-        routes.push(Route { method, access, dialect, handler, about: None });
+        assert!(routes.iter().all(|it| it.listing.method != method), "{method} {path} is taken");
+        let listing = Listing { path, method, access, dialect, about: None };
+        routes.push(Route { listing, handler });
         self.last = Some(path);
         self
     }
@@ -107,7 +100,7 @@ impl<S: Clone + Send + Sync + 'static> Group<'_, S> {
     /// Describes the route that was added last, for [`Routes::description`].
     pub fn about(&mut self, about: About) -> &mut Self {
         let route = self.last.and_then(|path| self.routes.paths.get_mut(path)?.last_mut());
-        route.expect("`about` follows a route").about = Some(about);
+        route.expect("`about` follows a route").listing.about = Some(about);
         self
     }
 }
@@ -116,11 +109,8 @@ type Handler = Box<dyn Fn(Request) -> Reply + Send + Sync>;
 type Reply = BoxFuture<'static, Response>;
 
 struct Route {
-    method: Method,
-    access: Access,
-    dialect: Dialect,
+    listing: Listing,
     handler: Handler,
-    about: Option<About>,
 }
 
 /// The one way from a connection to a handler. It costs a request one lookup and one allocation.
@@ -144,13 +134,13 @@ impl Dispatcher {
         let path = head.uri.path();
         let found = self.paths.at(path).ok();
         let routes = found.as_ref().map_or(&[][..], |found| found.value);
-        let serves = |method: &Method| routes.iter().find(|route| route.method == method);
+        let serves = |method: &Method| routes.iter().find(|route| route.listing.method == method);
         let as_get = || serves(&Method::GET).filter(|_| head.method == Method::HEAD);
         let route = serves(&head.method).or_else(as_get);
-        let dialect = route.or(routes.first()).map_or(self.unknown, |route| route.dialect);
+        let dialect = route.or(routes.first()).map_or(self.unknown, |it| it.listing.dialect);
 
         // Without a token, nobody learns even which routes exist.
-        let access = route.map_or(Access::AnyProject(Role::Reader), |route| route.access);
+        let access = route.map_or(Access::AnyProject(Role::Reader), |it| it.listing.access);
         let admitted = self.auth.admit(&head, access, dialect, on.certified.get());
         if let Ok(caller) = &admitted
             && !matches!(access, Access::Open | Access::Optional)
@@ -174,7 +164,7 @@ impl Dispatcher {
                 dialect.respond(Failure::not_found(format!("there is no route {path}")))
             }
             (Ok(_), None) => {
-                let allowed: Vec<_> = routes.iter().map(|route| route.method.as_str()).collect();
+                let allowed: Vec<_> = routes.iter().map(|it| it.listing.method.as_str()).collect();
                 let allowed = allowed.join(", ");
                 let message = format!("{path} takes {allowed}, not {}", head.method);
                 let failure = Failure::new(StatusCode::METHOD_NOT_ALLOWED, message);

@@ -24,29 +24,19 @@ struct Shared {
     current: Mutex<Current>,
 }
 
-struct Paths {
-    certificate: PathBuf,
-    key: PathBuf,
-    client_ca: Option<PathBuf>,
-}
+/// What each file is and where: the certificate, the key, and perhaps the clients' authority.
+type Paths = Vec<(&'static str, PathBuf)>;
 
 struct Current {
     /// What the last reading found, good or not.
-    seen: Option<Files>,
+    seen: Option<Vec<PemFile>>,
     acceptor: TlsAcceptor,
-}
-
-#[derive(PartialEq)]
-struct Files {
-    certificate: PemFile,
-    key: PemFile,
-    client_ca: Option<PemFile>,
 }
 
 impl Tls {
     /// Reads a PEM certificate chain, leaf first, and its PEM key. They may be one file.
     pub fn from_files(certificate: &Path, key: &Path) -> Result<Self, SetupError> {
-        Self::new(Paths { certificate: certificate.into(), key: key.into(), client_ca: None }, None)
+        Self::new(&[certificate, key], None)
     }
 
     /// The same, for a server that takes only clients with a certificate from `client_ca`.
@@ -59,30 +49,24 @@ impl Tls {
         client_ca: &Path,
         operators: Option<Vec<String>>,
     ) -> Result<Self, SetupError> {
-        let client_ca = Some(client_ca.into());
-        Self::new(Paths { certificate: certificate.into(), key: key.into(), client_ca }, operators)
+        Self::new(&[certificate, key, client_ca], operators)
     }
 
-    fn new(paths: Paths, operators: Option<Vec<String>>) -> Result<Self, SetupError> {
-        let files = paths.read()?;
-        let current = Mutex::new(Current { acceptor: files.acceptor()?, seen: Some(files) });
+    fn new(paths: &[&Path], operators: Option<Vec<String>>) -> Result<Self, SetupError> {
+        let names = ["TLS certificate", "TLS key", "client CA"].into_iter();
+        let paths = names.zip(paths.iter().map(PathBuf::from)).collect();
+        let files = read(&paths)?;
+        let current = Mutex::new(Current { acceptor: acceptor(&files)?, seen: Some(files) });
         Ok(Self(Arc::new(Shared { paths, operators, current })))
     }
 
     /// The acceptor for the files as they are now. Reading them costs far less than a handshake.
     pub(super) fn acceptor(&self) -> TlsAcceptor {
         let mut current = self.0.current.lock();
-        let files = self.0.paths.read();
+        let files = read(&self.0.paths);
         if files.as_ref().ok() != current.seen.as_ref() {
-            let (seen, renewed) = match files {
-                Ok(files) => {
-                    let renewed = files.acceptor();
-                    (Some(files), renewed)
-                }
-                Err(error) => (None, Err(error)),
-            };
-            current.seen = seen;
-            match renewed {
+            current.seen = None;
+            match files.and_then(|files| acceptor(current.seen.insert(files))) {
                 Ok(acceptor) => current.acceptor = acceptor,
                 Err(error) => tracing::warn!("{error}; serving the certificates read before"),
             }
@@ -96,38 +80,27 @@ impl Tls {
     }
 }
 
-impl Paths {
-    fn read(&self) -> Result<Files, SetupError> {
-        let client_ca = self.client_ca.as_ref().map(|path| PemFile::read("client CA", path));
-        Ok(Files {
-            certificate: PemFile::read("TLS certificate", &self.certificate)?,
-            key: PemFile::read("TLS key", &self.key)?,
-            client_ca: client_ca.transpose()?,
-        })
-    }
+fn read(paths: &Paths) -> Result<Vec<PemFile>, SetupError> {
+    paths.iter().map(|(what, path)| PemFile::read(what, path)).collect()
 }
 
-impl Files {
-    fn acceptor(&self) -> Result<TlsAcceptor, SetupError> {
-        let (chain, key) = (self.certificate.certificates()?, self.key.key()?);
-        let provider = Arc::new(crypto_provider());
-        let clients = match &self.client_ca {
-            Some(ca) => {
-                WebPkiClientVerifier::builder_with_provider(ca.anchors()?.into(), provider.clone())
-                    .build()
-                    .map_err(|error| ca.error(error))?
-            }
-            None => WebPkiClientVerifier::no_client_auth(),
-        };
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .and_then(|config| {
-                config.with_client_cert_verifier(clients).with_single_cert(chain, key)
-            })
-            .map_err(|error| self.key.mismatch(&self.certificate, error))?;
-        config.alpn_protocols = vec![b"http/1.1".to_vec()];
-        Ok(Arc::new(config).into())
-    }
+fn acceptor(files: &[PemFile]) -> Result<TlsAcceptor, SetupError> {
+    let (chain, key) = (files[0].certificates()?, files[1].key()?);
+    let provider = Arc::new(crypto_provider());
+    let clients = match files.get(2) {
+        Some(ca) => {
+            WebPkiClientVerifier::builder_with_provider(ca.anchors()?.into(), provider.clone())
+                .build()
+                .map_err(|error| ca.error(error))?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .and_then(|config| config.with_client_cert_verifier(clients).with_single_cert(chain, key))
+        .map_err(|error| files[1].mismatch(&files[0], error))?;
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(Arc::new(config).into())
 }
 
 #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]

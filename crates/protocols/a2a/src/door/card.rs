@@ -1,8 +1,11 @@
 //! The agent card.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::borrow::Cow;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use foldhash::quality::FixedState;
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, ETAG, IF_NONE_MATCH, LAST_MODIFIED, VARY};
 use http::request::Parts;
@@ -12,7 +15,8 @@ use pillion_edge::client::parse_url;
 use pillion_edge::server::{IntoResponse, Json, Request, Response};
 use pillion_journal::secrets::scrub;
 use pillion_wire::Name;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::{Door, NO_AGENT};
@@ -23,15 +27,46 @@ pub const PATH: &str = "/.well-known/agent-card.json";
 /// The headers that the card depends on, so that no cache gives one caller's to another.
 const VARIES: &str = "A2A-Version, Authorization, X-Api-Key, Forwarded, X-Forwarded-Host, X-Forwarded-Port, X-Forwarded-Prefix, X-Forwarded-Proto";
 
+#[derive(Serialize)]
+struct Card {
+    #[serde(flatten)]
+    rest: Value,
+    skills: Box<RawValue>,
+}
+
+#[derive(Serialize)]
+struct Skill<'a> {
+    id: &'a Name,
+    name: &'a Name,
+    description: Cow<'a, str>,
+    tags: [Kind; 1],
+}
+
+impl<'a> Skill<'a> {
+    fn new(name: &'a Name, kind: Kind, description: &'a str) -> Self {
+        let description = match description.trim() {
+            "" => format!("The {} {name}.", kind.as_str()).into(),
+            given => scrub(given),
+        };
+        Self { id: name, name, description, tags: [kind] }
+    }
+}
+
 impl Door {
     pub(super) fn card(&self, request: &Request, tls: bool) -> Result<Response, Failure> {
         let (head, old) = (&request.head, !self.0.settings.without_0_3);
         let (agent, _) = self.0.served.as_ref().ok_or_else(|| Failure::not_found(NO_AGENT))?;
         let url = self.0.settings.url.clone().map_or_else(|| own_url(head, tls), Ok)?;
         let is_public = request.caller.is_anonymous();
-        let skills = self.skills(agent, is_public);
+        // The agent comes first, whether or not it is being served just now.
+        let (own, others) = (self.0.bus.target(agent), self.others(agent, is_public));
+        let own = Skill::new(agent, Kind::Agent, own.as_ref().map_or("", |own| &own.description));
+        let description = own.description.clone();
+        let others = others.iter().map(|it| Skill::new(&it.name, it.kind, &it.description));
+        let skills = to_raw_value(&Vec::from_iter([own].into_iter().chain(others)));
+        let skills = skills.expect("a skill holds only text");
+        let hash = FixedState::default().hash_one(skills.get());
         let modified = {
-            let hash = hash(&json!(skills));
             let edition = &mut self.0.editions.lock()[usize::from(is_public)];
             if edition.0 != hash {
                 *edition = (hash, SystemTime::now());
@@ -50,7 +85,7 @@ impl Door {
         };
         let mut card = json!({
             "name": agent,
-            "description": skills[0]["description"],
+            "description": description,
             "version": env!("CARGO_PKG_VERSION"),
             "supportedInterfaces": versions.map(interface).collect::<Vec<_>>(),
             "capabilities": {"streaming": true, "pushNotifications": false},
@@ -58,7 +93,6 @@ impl Door {
             "securityRequirements": [{"schemes": {key: {"list": []}}}],
             "defaultInputModes": modes,
             "defaultOutputModes": output,
-            "skills": skills,
         });
         // A client that names no version may be of either generation, and skips what it does not know.
         let asked = header(head, "a2a-version").and_then(Dialect::of_version);
@@ -73,7 +107,7 @@ impl Door {
                 false => (scheme["type"], scheme["scheme"]) = ("http".into(), "Bearer".into()),
             }
         }
-        let tag = format!("\"{:016x}\"", hash(&card));
+        let tag = format!("\"{:016x}\"", FixedState::default().hash_one((hash, card.to_string())));
         let known = head.headers.get(IF_NONE_MATCH).and_then(|tags| tags.to_str().ok());
         let unchanged = known.is_some_and(|tags| tags.contains(&tag));
         let headers = [
@@ -84,31 +118,20 @@ impl Door {
         ];
         Ok(match unchanged {
             true => (StatusCode::NOT_MODIFIED, headers).into_response(),
-            false => (headers, Json(card)).into_response(),
+            false => (headers, Json(Card { rest: card, skills })).into_response(),
         })
     }
 
-    /// The agent first, whether or not it is being served just now.
-    fn skills(&self, agent: &Name, is_public: bool) -> Vec<Value> {
-        let skill = |name: &Name, kind: Kind, description: &str| {
-            let description = match description.trim() {
-                "" => format!("The {} {name}.", kind.as_str()).into(),
-                given => scrub(given),
-            };
-            json!({"id": name, "name": name, "description": description, "tags": [kind]})
-        };
-        let listed = |target: &Target| {
-            let patterns = self.0.settings.skills.as_ref();
+    /// The targets that are shown beside the agent.
+    fn others(&self, agent: &Name, is_public: bool) -> Vec<Arc<Target>> {
+        let patterns = self.0.settings.skills.as_ref();
+        let mut targets =
+            if is_public && patterns.is_none() { Vec::new() } else { self.0.bus.targets() };
+        targets.retain(|target| {
             (target.kind != Kind::Model && target.name != *agent)
-                && patterns
-                    .map_or(!is_public, |all| all.iter().any(|one| one.matches(&target.name)))
-        };
-        let targets = self.0.bus.targets();
-        let own = targets.iter().find(|target| target.name == *agent);
-        let own = skill(agent, Kind::Agent, own.map_or("", |own| &own.description));
-        let others = targets.iter().filter(|target| listed(target));
-        let others = others.map(|target| skill(&target.name, target.kind, &target.description));
-        std::iter::once(own).chain(others).collect()
+                && patterns.is_none_or(|all| all.iter().any(|one| one.matches(&target.name)))
+        });
+        targets
     }
 }
 
@@ -139,12 +162,6 @@ fn own_url(head: &Parts, tls: bool) -> Result<String, Failure> {
 fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
     let first = head.headers.get(name)?.to_str().ok()?.split(',').next()?.trim();
     (!first.is_empty()).then_some(first)
-}
-
-fn hash(value: &Value) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.to_string().hash(&mut hasher);
-    hasher.finish()
 }
 
 /// Reads the setting `url`.

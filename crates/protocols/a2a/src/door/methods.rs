@@ -107,10 +107,8 @@ impl Exchange<'_> {
         let (response, run) = match opening {
             Some(task) if streams => {
                 let (follower, first) = Follower::open(dialect, &task, asked.history_length, true);
-                (
-                    events(follower.stream(first, tasks.clone(), news, self.call.id.clone())),
-                    task.run,
-                )
+                let frames = follower.stream(first, tasks.clone(), news, self.call.id.clone());
+                (events(frames), task.run)
             }
             Some(task) => {
                 tasks.flush().await;
@@ -121,11 +119,8 @@ impl Exchange<'_> {
                 let (result, run, waiting) = {
                     let task = news.wait_for(|task| !task.here).await.map_err(internal)?;
                     let outcome = Outcome::of(&task, dialect, asked.history_length);
-                    (
-                        dialect.write(&outcome, old_result),
-                        task.run.clone(),
-                        task.state().is_waiting(),
-                    )
+                    let waiting = task.state().is_waiting();
+                    (dialect.write(&outcome, old_result), task.run.clone(), waiting)
                 };
                 // The follow-up may go to another node.
                 if waiting {
@@ -182,6 +177,7 @@ impl Exchange<'_> {
             since: asked.status_timestamp_after,
             size,
             token: given(asked.page_token).filter(|_| !contract),
+            counts: !contract,
         };
         let page = self.tasks.list(&self.http.caller, &query).await?;
         let show = |task| match Shown::new(task, self.dialect, asked.history_length) {

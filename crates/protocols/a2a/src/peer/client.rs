@@ -60,10 +60,9 @@ impl Client {
         &self,
         way: &Way,
         method: Method,
-        params: &Value,
+        mut params: Value,
         within: Option<&Call>,
     ) -> Result<Results, Error> {
-        let mut params = params.clone();
         if let Some(tenant) = &way.tenant {
             params["tenant"] = tenant.as_str().into();
         }
@@ -80,8 +79,8 @@ impl Client {
             request = request.header("traceparent", call.info().span().to_string());
         }
         let response = request.send().await.map_err(|error| network_error(&error))?;
-        let (status, kind) = (response.status(), response.headers().get(CONTENT_TYPE));
-        if status.is_success() && kind.is_some_and(|it| it.as_bytes().starts_with(b"text/event-")) {
+        let status = response.status();
+        if status.is_success() && sse::is_stream(&response) {
             let read = |event: sse::Sse| async { event.data.map(result).transpose() };
             let mut results = sse::read(response, ANSWER_LIMIT).try_filter_map(read).boxed();
             let first = results.next().await.transpose()?;

@@ -166,6 +166,7 @@ impl Peer {
                 Some(Err(_)) | None => break,
             }
         }
+        pillion_edge::sse::finish(results);
         self.poll(&way, progress, call).await?;
         if progress.state.is_waiting() {
             self.remember(thread, progress.task.clone(), progress.context.clone());
@@ -182,7 +183,7 @@ impl Peer {
                 json!({"id": progress.task.as_ref().ok_or_else(unnamed)?, "historyLength": 0});
             sleep(pause).await;
             pause = (2 * pause).min(Duration::from_secs(1));
-            match self.client.call(way, Method::Get, &params, Some(call)).await {
+            match self.client.call(way, Method::Get, params, Some(call)).await {
                 Ok(mut results) => {
                     failures = 0;
                     if let Some(result) = results.next().await {
@@ -221,18 +222,22 @@ impl Peer {
     }
 
     async fn send_by(&self, way: &Way, call: &Call, message: &Message) -> Result<Results, Error> {
-        let mut params = json!({"message": way.dialect.write(message, old_message)});
+        let mut params = json!({"message": message});
+        if way.dialect == Dialect::Old {
+            old_message(&mut params["message"]);
+        }
         // Only a task whose id is known can be cancelled. But the contract's gateway answers every
         // poll with its copy of the first reply, so there that reply must be the last.
         params["configuration"] = match way.dialect {
             Dialect::Official => {
-                json!({"returnImmediately": !way.streams && message.task_id.is_none()})
+                let at_once = !way.streams && message.task_id.is_none();
+                json!({"returnImmediately": at_once, "historyLength": 0})
             }
             Dialect::Contract => json!({"returnImmediately": false}),
             Dialect::Old => json!({"blocking": true}),
         };
         let method = if way.streams { Method::Stream } else { Method::Send };
-        self.client.call(way, method, &params, Some(call)).await
+        self.client.call(way, method, params, Some(call)).await
     }
 
     fn remember(&self, thread: Text, task: Option<Text>, context: Option<Text>) {
@@ -252,7 +257,7 @@ fn message(call: &Call) -> Result<Message, Error> {
     let payload = call.payload();
     let known = payload.as_str().starts_with('{').then(|| payload.decode::<Asked>().ok()).flatten();
     let mut asked = known.unwrap_or_default();
-    if asked.parts.is_empty() {
+    if asked.parts.is_empty() && asked.text.is_empty() {
         asked.text = agent::text(payload)?;
     }
     Ok(Message {
@@ -275,7 +280,7 @@ impl Drop for Remote<'_> {
             let peer = self.peer.clone();
             runtime.spawn(async move {
                 let params = json!({"id": task});
-                let cancelled = peer.client.call(&way, Method::Cancel, &params, None);
+                let cancelled = peer.client.call(&way, Method::Cancel, params, None);
                 if let Ok(Err(error)) = timeout(Duration::from_secs(10), cancelled).await {
                     tracing::debug!("cannot cancel the remote task {task}: {}", scrubbed(error));
                 }

@@ -1,5 +1,6 @@
 //! Puts a remote task together from a peer's results, in any dialect, and passes its text on.
 
+use foldhash::HashMap;
 use pillion_bus::Call;
 use pillion_edge::agent::ANSWER_LIMIT;
 use pillion_wire::{Error, Payload, Text};
@@ -23,6 +24,8 @@ pub struct Progress {
     said: Vec<Part>,
     direct: bool,
     artifacts: Vec<Artifact>,
+    /// The place of the last artifact with each id.
+    places: HashMap<Text, usize>,
     /// The text that has gone out as deltas, and whether it is all of the artifacts' text.
     sent: String,
     in_step: bool,
@@ -84,11 +87,12 @@ impl Progress {
             self.said = message.map(|message: Box<Message>| message.parts).unwrap_or_default();
         }
         if let Some(artifacts) = heard.artifacts.filter(|all| !all.is_empty()) {
-            (self.artifacts, self.in_step) = (artifacts, false);
+            self.places = artifacts.iter().map(|it| it.artifact_id.clone()).zip(0..).collect();
+            self.artifacts = artifacts;
             self.catch_up(&self.text(), call).await?;
         }
         if let Some(artifact) = heard.artifact {
-            self.bytes += size(&artifact);
+            self.bytes += artifact.parts.iter().map(size).sum::<usize>();
             if self.bytes > ANSWER_LIMIT {
                 return Err(Error::unavailable(format!("the answer is over {ANSWER_LIMIT} bytes")));
             }
@@ -124,32 +128,36 @@ impl Progress {
             parts.clear();
         }
         let (status, direct) = (Answered::status_of(self.state), self.direct);
-        Payload::encode(&Answered {
-            text: Some(text),
-            parts,
-            status,
-            direct,
-            artifacts: Vec::new(),
-        })
+        let text = Some(text);
+        Payload::encode(&Answered { text, parts, status, direct, artifacts: Vec::new() })
     }
 
     async fn add(&mut self, piece: Artifact, append: bool, call: &Call) -> Result<(), Error> {
         let text: String = piece.parts.iter().filter_map(Part::as_text).collect();
-        let place = self.artifacts.iter().rposition(|known| known.artifact_id == piece.artifact_id);
+        let place = self.places.get(&piece.artifact_id).copied();
         let place = place.filter(|_| append || !piece.artifact_id.is_empty());
+        // The usual cases, in which text is added at the end, cost only the length of the piece.
         match place {
             Some(place) if append => {
                 let parts = &mut self.artifacts[place].parts;
                 let had_text =
                     parts.iter().any(|part| part.as_text().is_some_and(|t| !t.is_empty()));
                 parts.extend(piece.parts);
-                // The usual case costs only the length of its piece.
                 if self.in_step && had_text && place + 1 == self.artifacts.len() {
                     return self.send(&text, call).await;
                 }
             }
             Some(place) => self.artifacts[place] = piece,
-            None => self.artifacts.push(piece),
+            None => {
+                self.places.insert(piece.artifact_id.clone(), self.artifacts.len());
+                self.artifacts.push(piece);
+                let gap = if self.sent.is_empty() || text.is_empty() { "" } else { BETWEEN };
+                return if self.in_step {
+                    self.send(&[gap, &text].concat(), call).await
+                } else {
+                    Ok(())
+                };
+            }
         }
         if self.in_step { self.catch_up(&self.text(), call).await } else { Ok(()) }
     }
@@ -174,6 +182,9 @@ impl Progress {
     }
 }
 
-fn size(artifact: &Artifact) -> usize {
-    Payload::encode(&artifact.parts).map_or(0, |parts| parts.len())
+fn size(part: &Part) -> usize {
+    match part.as_text().filter(|_| part.is_plain()) {
+        Some(text) => text.len() + r#"{"text":""}"#.len(),
+        None => Payload::encode(part).map_or(0, |part| part.len()),
+    }
 }

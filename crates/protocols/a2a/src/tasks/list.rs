@@ -15,7 +15,7 @@ use super::{Task, Tasks, only_of};
 use crate::faults::{internal, invalid};
 use crate::types::State;
 
-/// How many pages of events one request reads: those of about 5,000 calls.
+/// The most pages of events that one request reads: those of about 5,000 calls.
 const PAGES: usize = 20;
 
 /// After this many bytes of messages and answers, it reads no further page.
@@ -27,6 +27,8 @@ pub struct Query {
     pub since: Option<Timestamp>,
     pub size: usize,
     pub token: Option<Text>,
+    /// Whether to read on beyond a first page, for its `total`.
+    pub counts: bool,
 }
 
 pub struct Page {
@@ -45,6 +47,8 @@ struct Token {
     after: Place,
     /// How many tasks the earlier pages held.
     listed: usize,
+    /// How many tasks they knew of.
+    total: usize,
 }
 
 /// What a stretch of the record shows of a task.
@@ -57,12 +61,13 @@ struct Glimpse {
 impl Tasks {
     pub async fn list(&self, caller: &Caller, query: &Query) -> Result<Page, Fault> {
         let token = query.token.as_deref().map(Token::read).transpose()?;
-        let (after, listed) = token.map_or((None, 0), |token| (Some(token.after), token.listed));
+        let (after, listed, total) =
+            token.map_or((None, 0, 0), |token| (Some(token.after), token.listed, token.total));
         let owner = only_of(caller);
         let (mut found, horizon) = match &self.record {
             Some(record) => {
                 let until = after.as_ref().map(|after| after.0);
-                glimpses(record, owner, query.since, until).await.map_err(internal)?
+                glimpses(record, owner, query, until).await.map_err(internal)?
             }
             None => (HashMap::new(), None),
         };
@@ -100,8 +105,13 @@ impl Tasks {
         }
         let listed = listed + tasks.len();
         let after = if rest.len() > 0 { last } else { horizon.map(|at| (at, Text::default())) };
-        let next = after.map(|after| Token { after, listed }.write()).unwrap_or_default();
-        Ok(Page { tasks, next, total: listed + rest.len() })
+        let total = match (total, &after) {
+            (_, None) => listed,
+            (0, _) => listed + rest.len(),
+            (counted, _) => counted.max(listed + rest.len().min(1)),
+        };
+        let next = after.map(|after| Token { after, listed, total }.write()).unwrap_or_default();
+        Ok(Page { tasks, next, total })
     }
 
     /// All of a task, unless it has changed since the glimpse, and so belongs on an earlier page.
@@ -125,30 +135,47 @@ impl Tasks {
 async fn glimpses(
     record: &Record,
     owner: Option<&Text>,
-    since: Option<Timestamp>,
+    asked: &Query,
     until: Option<Timestamp>,
 ) -> Result<(HashMap<Text, Glimpse>, Option<Timestamp>), Error> {
     let (actor, order) = (owner.map(Text::to_string), Some("desc".into()));
-    let mut query = EventQuery { actor, order, since, until, ..EventQuery::default() };
-    let (mut events, mut horizon) = (HashMap::<String, Vec<Entry>>::new(), None);
-    let mut bytes = 0;
+    let mut query = EventQuery { actor, order, since: asked.since, until, ..EventQuery::default() };
+    let (mut pending, mut horizon) = (HashMap::<String, Vec<Entry>>::new(), None);
+    let (mut found, mut matching, mut bytes) = (HashMap::new(), 0, 0);
+    let glimpse = |entries: Vec<Entry>, opens: bool| {
+        let mut task = None;
+        entries.into_iter().rev().for_each(|entry| entry.apply(&mut task));
+        // A task that is not over may have gone on after `until`.
+        let whole = opens && (until.is_none() || task.as_ref()?.state().is_over());
+        task.map(|task| (task.id.clone(), Glimpse { task, whole }))
+    };
+    let counts = asked.counts && until.is_none();
     for _ in 0..PAGES {
         let (entries, next) = record.page(&query).await?;
         for entry in entries {
             bytes += entry.size();
-            events.entry(entry.event.context.task.clone()).or_default().push(entry);
+            let (id, opens) = (entry.event.context.task.clone(), entry.opens());
+            pending.entry(id.clone()).or_default().push(entry);
+            if opens
+                && let Some((id, mut seen)) = pending.remove(&id).and_then(|all| glimpse(all, true))
+            {
+                let matches = asked.matches(&seen.task);
+                // What is only counted need not be held.
+                if !matches || matching > 2 * asked.size {
+                    (seen.task.history, seen.task.artifacts, seen.whole) = Default::default();
+                }
+                matching += usize::from(matches);
+                found.insert(id, seen);
+            }
         }
         horizon = next.as_ref().map(|next| next.at);
-        let Some(next) = next.filter(|_| bytes < BYTES) else { break };
+        // The last task of the page before is among them, and one more shows that a page follows.
+        let goes_on = bytes < BYTES && (counts || matching < asked.size + 2);
+        let Some(next) = next.filter(|_| goes_on) else { break };
         query.cursor = Some(next.cursor);
     }
-    let glimpse = |entries: Vec<Entry>| {
-        let whole = until.is_none() && entries.last()?.opens();
-        let mut task = None;
-        entries.into_iter().rev().for_each(|entry| entry.apply(&mut task));
-        task.map(|task| (task.id.clone(), Glimpse { task, whole }))
-    };
-    Ok((events.into_values().filter_map(glimpse).collect(), horizon))
+    found.extend(pending.into_values().filter_map(|entries| glimpse(entries, false)));
+    Ok((found, horizon))
 }
 
 impl Query {

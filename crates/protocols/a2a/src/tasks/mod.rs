@@ -17,9 +17,10 @@ use parking_lot::Mutex;
 use pillion_bus::Bus;
 use pillion_edge::auth::{Caller, Role};
 use pillion_edge::rpc::Fault;
+use pillion_edge::server::Shares;
 use pillion_journal::Journal;
 use pillion_wire::{Name, Text, Timestamp, Uuid};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::list::Query;
@@ -49,8 +50,7 @@ pub struct Tasks {
     record: Option<Record>,
     recent: Mutex<Recent>,
     claims: claim::Claims,
-    /// A permit for each byte of [`UNDER_WAY_LIMIT`].
-    room: Arc<Semaphore>,
+    room: Shares,
 }
 
 impl Tasks {
@@ -59,7 +59,7 @@ impl Tasks {
         let record =
             record.map(|(journal, project)| Record { journal, project, agent: agent.clone() });
         let (recent, claims) = Default::default();
-        let room = Semaphore::new(UNDER_WAY_LIMIT).into();
+        let room = Shares::new(UNDER_WAY_LIMIT);
         Arc::new(Self { bus, agent, record, recent, claims, room })
     }
 

@@ -36,7 +36,7 @@ impl Tasks {
     /// comes a copy of it from before the agent has said anything, if `opening` asks for one.
     pub async fn send(
         self: &Arc<Self>,
-        caller: &Caller,
+        caller: &Arc<Caller>,
         sent: Sent,
         opening: bool,
     ) -> Result<(Held, Option<Task>), Fault> {
@@ -45,7 +45,7 @@ impl Tasks {
             let context = sent.message.context_id.clone();
             let context = context.unwrap_or_else(|| ["ctx-", &run].concat().into());
             let task = Task::new(run.clone(), context, caller.subject.clone());
-            return self.begin(None, task, run, sent, opening);
+            return self.begin(caller, None, task, run, sent, opening);
         };
         // First of all, so that nobody can hold up a task that is not theirs.
         self.get(caller, &id).await?;
@@ -55,7 +55,7 @@ impl Tasks {
         let begun = self.get(caller, &id).await.and_then(|held| {
             let task = held.borrow().clone();
             check_follow_up(&task, &sent.message)?;
-            self.begin(Some(held), task, run, sent, opening)
+            self.begin(caller, Some(held), task, run, sent, opening)
         });
         claim.release().await;
         begun
@@ -64,6 +64,7 @@ impl Tasks {
     /// `held` changes only if the bus does not refuse the call outright, as it does in a drain.
     fn begin(
         self: &Arc<Self>,
+        caller: &Arc<Caller>,
         held: Option<Held>,
         mut task: Task,
         run: RunId,
@@ -72,7 +73,7 @@ impl Tasks {
     ) -> Result<(Held, Option<Task>), Fault> {
         let (request, message) = request(&task, &run, sent);
         let size = request.envelope.payload.len();
-        let room = self.room.clone().try_acquire_many_owned(size.try_into().unwrap_or(u32::MAX));
+        let room = self.room.take(caller, size);
         let room =
             room.map_err(|_| internal("too much work is under way: send this again later"))?;
         task.size += size;

@@ -95,6 +95,35 @@ async fn gateway_with_a_wrong_card_is_polled_on_its_own_host() {
 }
 
 #[tokio::test]
+async fn deltas_of_several_artifacts_add_up_to_the_answer() {
+    let mut routes = Routes::default();
+    routes.group(Dialect::BUS, ()).route(Method::POST, "/rpc", Access::Open, async |(), _| {
+        let chunks = [
+            ("a", "", false),
+            ("b", "one", false),
+            ("c", "", false),
+            ("d", "t", false),
+            ("d", "wo", true),
+        ];
+        let results = chunks.map(|(id, text, append)| {
+            let artifact = json!({"artifactId": id, "parts": [{"text": text}]});
+            json!({"artifactUpdate": {"taskId": "t", "artifact": artifact, "append": append}})
+        });
+        let end = json!({"statusUpdate": {"status": {"state": "TASK_STATE_COMPLETED"}}});
+        let frame =
+            |result| format!("data: {}\n\n", json!({"jsonrpc": "2.0", "id": 1, "result": result}));
+        let body: String = results.into_iter().chain([end]).map(frame).collect();
+        Ok(([("content-type", "Text/Event-Stream")], body))
+    });
+    let (url, _serving) = serve(routes).await;
+    let (bus, _runner) = bridge(json!({"url": format!("{url}/rpc")})).await;
+    let frames = bus.stream("far", json!({"text": "hi"})).await.unwrap();
+    let said: Vec<Value> = frames.map(|it| it.payload.decode().unwrap()).collect().await;
+    let deltas = ["one", "\n\nt", "wo"].map(|delta| json!({"delta": delta}));
+    assert_eq!((&said[..3], &said[3]), (&deltas[..], &json!({"text": "one\n\ntwo"})));
+}
+
+#[tokio::test]
 async fn wrong_settings_and_a_wrong_token_say_so() {
     let url = "http://127.0.0.1:1";
     for (config, key) in [

@@ -157,15 +157,16 @@ async fn an_erased_task_is_gone_from_memory_too() {
 }
 
 #[tokio::test]
-async fn tasks_that_nobody_waits_for_cannot_fill_the_memory() {
+async fn tasks_that_nobody_waits_for_cannot_fill_the_memory_or_keep_another_caller_out() {
     let node = Node::on(&Journal::in_memory().await.unwrap(), false).await;
     let (client, mut params) = (Client(&node, WREN, ""), say(&"x".repeat(7 << 20)));
     params["configuration"] = json!({"returnImmediately": true});
     node.bus.gate().pause();
-    for _ in 0..18 {
+    for _ in 0..14 {
         client.call("SendMessage", params.clone()).await.unwrap();
     }
     assert_eq!(client.call("SendMessage", params.clone()).await, Err(-32603));
+    Client(&node, WALT, "").call("SendMessage", params.clone()).await.unwrap();
     node.bus.gate().cancel_all("");
     until(async || client.call("SendMessage", params.clone()).await.is_ok()).await;
 }
@@ -214,6 +215,25 @@ async fn list_goes_on_past_the_stretch_that_one_request_reads() {
     let new = node.wren().send("new").await;
     let found = pages(Client(&node, OPERATOR, "1.0"), json!({})).await;
     assert_eq!(found, [[new["id"].clone()], [old["id"].clone()]]);
+}
+
+#[tokio::test]
+async fn later_pages_read_only_their_own_stretch_and_keep_the_total() {
+    let node = Node::start().await;
+    let (wren, mut ids) = (node.wren(), Vec::new());
+    let first = wren.send("ask").await;
+    for _ in 0..420 {
+        ids.insert(0, wren.send("hello").await["id"].take());
+    }
+    ids.insert(0, wren.follow_up(&first, "this").await.unwrap()["id"].take());
+    let (mut params, mut listed) = (json!({"pageSize": 100}), Vec::new());
+    while params["pageToken"] != "" {
+        let mut page = wren.call("ListTasks", params.clone()).await.unwrap();
+        assert_eq!(page["totalSize"], 421);
+        listed.extend(page["tasks"].as_array().unwrap().iter().map(|it| it["id"].clone()));
+        params["pageToken"] = page["nextPageToken"].take();
+    }
+    assert_eq!(listed, ids);
 }
 
 #[tokio::test]

@@ -54,6 +54,7 @@ impl Reader {
         while let Some(event) = events.next().await.transpose()? {
             let Some(data) = event.data else { continue };
             if data.trim() == "[DONE]" {
+                sse::finish(events);
                 break;
             }
             let name = event.event.as_deref().unwrap_or("message");

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Config;
-use super::template::{JsonTemplate, Template, Values};
+use super::template::{Escape, Template, Values};
 
 /// All that could mean something in a URL, a form or a header.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -30,14 +30,13 @@ pub struct Shape {
     url: Template,
     headers: HeaderMap,
     filled_headers: Vec<(HeaderName, Template)>,
-    body: Body,
+    body: Option<Body>,
 }
 
-enum Body {
-    None,
-    Json(JsonTemplate),
-    Text(Template),
-    Form(Vec<(String, Template)>),
+struct Body {
+    content_type: &'static str,
+    template: Template,
+    escape: Escape,
 }
 
 /// The field names of the default body.
@@ -71,12 +70,12 @@ impl Shape {
             filled_headers.extend((!template.is_fixed()).then(|| (name.clone(), template)));
         }
         let body = Body::read(config, mappings, &method, &headers)?;
-        if let Some(kind) = body.content_type() {
-            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
+        if let Some(body) = &body {
+            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(body.content_type));
         }
         let shape = Self { method, url, headers, filled_headers, body };
         if !shape.sends_text() {
-            let key = if matches!(shape.body, Body::None) { "url" } else { "body" };
+            let key = if shape.body.is_none() { "url" } else { "body" };
             return Err(wrong(
                 key,
                 "nothing sends the text; put \"{{text}}\", quoted, where it goes",
@@ -95,31 +94,35 @@ impl Shape {
         }
         let url = parse_url(&url)?;
         let mut headers = self.headers.clone();
-        let mut set = |name: HeaderName, value: &str| {
-            let value = HeaderValue::from_bytes(value.as_bytes());
-            value
-                .map(|value| drop(headers.insert(name, value)))
-                .map_err(|e| Error::invalid(e.to_string()))
-        };
-        for (name, template) in &self.filled_headers {
-            let value =
-                template.fill(&values, |v| utf8_percent_encode(v, RESERVED_IN_HEADER).into());
-            set(name.clone(), &value)?;
+        let filled = self.filled_headers.iter().map(|(name, template)| {
+            (
+                name.clone(),
+                template.fill(&values, |v| utf8_percent_encode(v, RESERVED_IN_HEADER).into()),
+            )
+        });
+        let trace = (HeaderName::from_static("traceparent"), call.info().span().to_string());
+        for (name, value) in filled.chain([(RUN_ID, call.info().run.to_string()), trace]) {
+            headers.insert(
+                name,
+                HeaderValue::try_from(value).map_err(|e| Error::invalid(e.to_string()))?,
+            );
         }
-        set(RUN_ID, &call.info().run)?;
-        set(HeaderName::from_static("traceparent"), &call.info().span().to_string())?;
         let request = for_url(&url)?.request(self.method.clone(), url).headers(headers);
-        Ok(match self.body.fill(&values) {
+        Ok(match self.body(&values) {
             Some(body) => request.body(body),
             None => request,
         })
+    }
+
+    fn body(&self, values: &Values) -> Option<String> {
+        self.body.as_ref().map(|body| body.template.fill(values, body.escape))
     }
 
     fn sends_text(&self) -> bool {
         let [one, other] = ["1", "2"].map(|text| {
             let values = Values([text, "", "", ""].map(String::from));
             let headers = self.filled_headers.iter().map(|(_, template)| template.plain(&values));
-            (self.url.plain(&values), headers.collect::<String>(), self.body.fill(&values))
+            (self.url.plain(&values), headers.collect::<String>(), self.body(&values))
         });
         one != other
     }
@@ -131,21 +134,24 @@ impl Body {
         mappings: Mappings,
         method: &Method,
         headers: &HeaderMap,
-    ) -> Result<Self, ConfigError> {
-        let json = |value: &Value| JsonTemplate::parse(value).map(Self::Json);
+    ) -> Result<Option<Self>, ConfigError> {
+        let of =
+            |content_type, escape: Escape| move |template| Self { content_type, template, escape };
+        // A placeholder can stand only within a string, since JSON itself has no `{{`.
+        let json = |value: &Value| {
+            Template::parse(&value.to_string()).map(of("application/json", in_json))
+        };
         let Mappings { text_field, session_field } = mappings;
         let named = text_field.is_some() || session_field.is_some();
         let body = match (&config.body, &config.form) {
-            (None, None) if method == Method::GET && !named => Ok(Self::None),
+            (None, None) if method == Method::GET && !named => return Ok(None),
             _ if method == Method::GET => Err("a GET has none; put `{{text}}` in the `url`".into()),
             (None, None) => json(&json!({
                 text_field.unwrap_or("text".into()): "{{text}}",
                 session_field.unwrap_or("session_id".into()): "{{session_id}}",
             })),
             (None, Some(form)) if !named => {
-                let fields =
-                    form.iter().map(|(key, text)| Ok((key.clone(), Template::parse(text)?)));
-                fields.collect::<Result<_, _>>().map(Self::Form)
+                Template::form(form, escaped).map(of("application/x-www-form-urlencoded", escaped))
             }
             (Some(Value::String(text)), None) if !named => {
                 let kind = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes);
@@ -155,37 +161,20 @@ impl Body {
                     Err(_) if kind.is_some_and(|kind| !kind.starts_with(b"text/plain")) => {
                         Err("a string is sent as text/plain; write a mapping, or use `form`".into())
                     }
-                    Err(_) => Template::parse(text).map(Self::Text),
+                    Err(_) => Template::parse(text)
+                        .map(of("text/plain; charset=utf-8", |text| text.into())),
                 }
             }
             (Some(value), None) if !named => json(value),
             _ => Err("give only one of `body`, `form` and the field names in `mappings`".into()),
         };
-        body.map_err(|why: String| wrong("body", why))
+        body.map(Some).map_err(|why: String| wrong("body", why))
     }
+}
 
-    fn content_type(&self) -> Option<&'static str> {
-        match self {
-            Self::None => None,
-            Self::Json(_) => Some("application/json"),
-            Self::Text(_) => Some("text/plain; charset=utf-8"),
-            Self::Form(_) => Some("application/x-www-form-urlencoded"),
-        }
-    }
-
-    fn fill(&self, values: &Values) -> Option<String> {
-        match self {
-            Self::None => None,
-            Self::Json(template) => Some(template.fill(values).to_string()),
-            Self::Text(template) => Some(template.plain(values)),
-            Self::Form(fields) => {
-                let field = |(key, template): &(String, Template)| {
-                    format!("{}={}", escaped(key), escaped(&template.plain(values)))
-                };
-                Some(fields.iter().map(field).collect::<Vec<_>>().join("&"))
-            }
-        }
-    }
+fn in_json(value: &str) -> Cow<'_, str> {
+    let quoted = serde_json::to_string(value).expect("a string is JSON");
+    quoted[1..quoted.len() - 1].to_owned().into()
 }
 
 fn escaped(value: &str) -> Cow<'_, str> {

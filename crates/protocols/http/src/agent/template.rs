@@ -1,14 +1,17 @@
 //! Config strings with places for a call's values.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use pillion_bus::Call;
 use pillion_edge::agent;
 use pillion_wire::Error;
-use serde_json::Value;
 
 /// The placeholders, in the order of [`Values`].
 const NAMES: [&str; 4] = ["text", "session_id", "user_id", "run_id"];
+
+/// Makes a value safe for the place that it goes to.
+pub type Escape = fn(&str) -> Cow<str>;
 
 /// What the placeholders stand for in one call.
 pub struct Values(pub [String; 4]);
@@ -52,11 +55,25 @@ impl Template {
         Ok(Self(parts))
     }
 
+    /// The body of a form with these fields.
+    pub fn form(fields: &BTreeMap<String, String>, escape: Escape) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        for (key, text) in fields {
+            let between = if parts.is_empty() { "" } else { "&" };
+            parts.push(Part::Fixed(format!("{between}{}=", escape(key))));
+            parts.extend(Self::parse(text)?.0.into_iter().map(|part| match part {
+                Part::Fixed(text) => Part::Fixed(escape(&text).into()),
+                value => value,
+            }));
+        }
+        Ok(Self(parts))
+    }
+
     pub fn is_fixed(&self) -> bool {
         self.0.len() == 1
     }
 
-    pub fn fill(&self, values: &Values, escape: impl Fn(&str) -> Cow<str>) -> String {
+    pub fn fill(&self, values: &Values, escape: Escape) -> String {
         let parts = self.0.iter().map(|part| match part {
             Part::Fixed(text) => Cow::from(text),
             Part::Value(at) => escape(&values.0[*at]),
@@ -66,39 +83,5 @@ impl Template {
 
     pub fn plain(&self, values: &Values) -> String {
         self.fill(values, |value| value.into())
-    }
-}
-
-/// A JSON value whose strings are templates.
-pub enum JsonTemplate {
-    Text(Template),
-    List(Vec<Self>),
-    Object(Vec<(String, Self)>),
-    Fixed(Value),
-}
-
-impl JsonTemplate {
-    pub fn parse(value: &Value) -> Result<Self, String> {
-        Ok(match value {
-            Value::String(text) => Self::Text(Template::parse(text)?),
-            Value::Array(items) => {
-                Self::List(items.iter().map(Self::parse).collect::<Result<_, _>>()?)
-            }
-            Value::Object(fields) => {
-                let fields =
-                    fields.iter().map(|(key, value)| Ok((key.clone(), Self::parse(value)?)));
-                Self::Object(fields.collect::<Result<_, String>>()?)
-            }
-            fixed => Self::Fixed(fixed.clone()),
-        })
-    }
-
-    pub fn fill(&self, values: &Values) -> Value {
-        match self {
-            Self::Text(template) => template.plain(values).into(),
-            Self::List(items) => items.iter().map(|item| item.fill(values)).collect(),
-            Self::Object(fields) => fields.iter().map(|(k, v)| (k, v.fill(values))).collect(),
-            Self::Fixed(value) => value.clone(),
-        }
     }
 }

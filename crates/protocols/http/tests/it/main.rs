@@ -55,7 +55,9 @@ impl Node {
         let server = Server::bind(([127, 0, 0, 1], 0).into(), auth.clone(), None).unwrap();
         let (mut routes, bridges) = (Routes::default(), Runner::default());
         Door { bus: bus.clone(), journal, auth, bridges: bridges.clone(), metrics }
-            .mount(&mut routes);
+            .mount_with_health(&mut routes, |health| {
+                axum::response::IntoResponse::into_response(axum::Json(health))
+            });
         let url = format!("http://{}", server.address());
         Self { url, bus, bridges, serving: server.serve(routes), _echo }
     }

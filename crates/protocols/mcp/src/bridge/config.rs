@@ -10,7 +10,6 @@ use pillion_edge::settings::{Seconds, headers, wrong};
 use pillion_wire::Name;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::client::{Endpoint, Program, Server};
@@ -72,21 +71,15 @@ enum Transport {
     StreamableHttp,
 }
 
-/// Every bridge type accepts the last three, and they mean nothing to this one.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[allow(dead_code, reason = "every bridge type accepts the last three, and they mean nothing here")]
 struct Mappings {
     target_prefix: Option<Name>,
     text_field: Option<String>,
-    #[serde(rename = "session_field")]
-    #[schemars(with = "serde_json::Value")]
-    _session_field: IgnoredAny,
-    #[serde(rename = "metadata_prefix")]
-    #[schemars(with = "serde_json::Value")]
-    _metadata_prefix: IgnoredAny,
-    #[serde(rename = "tool")]
-    #[schemars(with = "serde_json::Value")]
-    _tool: IgnoredAny,
+    session_field: Value,
+    metadata_prefix: Value,
+    tool: Value,
 }
 
 impl Config {

@@ -11,8 +11,8 @@ use std::time::Duration;
 use pillion_bus::Registration;
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Form, Spec};
 use pillion_edge::secrets::scrubbed;
-use pillion_wire::{Code, Error};
-use serde_json::Value;
+use pillion_wire::{Code, Error, Payload};
+use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};
 
 use self::config::Settings;
@@ -38,7 +38,7 @@ pub struct McpTool {
     settings: Settings,
     client: Option<Arc<Client>>,
     /// Each tool as the server defined it, by name.
-    served: HashMap<String, (Value, Registration)>,
+    served: HashMap<String, (Payload, Registration)>,
 }
 
 impl McpTool {
@@ -57,12 +57,13 @@ impl McpTool {
     async fn serve(
         &mut self,
         client: &Arc<Client>,
-        listed: Vec<Value>,
+        listed: Vec<Payload>,
         context: &Context,
     ) -> Result<(), Error> {
         let mut served = HashMap::new();
         for definition in listed {
-            let name = definition["name"].as_str().unwrap_or_default().to_owned();
+            let fields: Map<String, Value> = definition.decode().unwrap_or_default();
+            let name = fields.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
             if name.is_empty() || served.contains_key(&name) {
                 tracing::warn!("{} lists a tool with no name of its own: {name:?}", context.name());
                 continue;
@@ -72,7 +73,7 @@ impl McpTool {
                 // The old handler stays until the new one is there, so no call finds nobody.
                 _old => {
                     let (target, tool) =
-                        Tool::new(&name, &definition, context.name(), &self.settings, client)?;
+                        Tool::new(&name, fields, context.name(), &self.settings, client)?;
                     let tool = Arc::new(tool);
                     let handler = move |call| tool.clone().call(call);
                     (definition, context.bus().serve(target, handler).await?)
@@ -123,12 +124,8 @@ impl Bridge for McpTool {
                 if !error.message.contains(&stderr) {
                     error.message += &format!("; its last output: {stderr}");
                 }
-                // A server that is starting, or a proxy before it, may refuse what it later takes.
-                if error.code == Code::InvalidRequest {
-                    error.code = Code::AgentUnavailable;
-                }
-                error.retryable = error.code != Code::AuthFailure;
-                Err(scrubbed(error))
+                let retryable = error.code != Code::AuthFailure;
+                Err(passing(error).retryable(retryable))
             }
         }
     }
@@ -136,7 +133,7 @@ impl Bridge for McpTool {
     async fn run(&mut self, context: &Context) -> Result<(), Error> {
         let client = self.client.clone().expect("`run` follows a `start` that succeeded");
         tokio::select! {
-            error = client.watch() => Err(scrubbed(error)),
+            error = client.watch_tools() => Err(scrubbed(error)),
             error = self.follow_changes(&client, context) => Err(error),
         }
     }
@@ -158,4 +155,13 @@ impl Bridge for McpTool {
             client.close().await;
         });
     }
+}
+
+/// `error` as one after which the supervisor tries again, unless our credentials are refused. A
+/// server that is starting, or a proxy before it, may refuse what it later takes.
+fn passing(mut error: Error) -> Error {
+    if error.code == Code::InvalidRequest {
+        error.code = Code::AgentUnavailable;
+    }
+    scrubbed(error)
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pillion_bus::bridge::{Bridge, ConfigError, Context, Spec};
-use pillion_edge::secrets::scrubbed;
 use pillion_edge::settings::wrong;
-use pillion_wire::{Code, Error};
+use pillion_wire::Error;
+use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::config::Settings;
+use super::passing;
 use crate::client::Client;
 
 /// The wait before a resource is asked for again, when its server announced it and then declined.
@@ -122,7 +123,7 @@ impl Bridge for Subscriber {
     async fn run(&mut self, _: &Context) -> Result<(), Error> {
         let client = self.client.as_ref().expect("`run` follows a `start` that succeeded");
         tokio::select! {
-            error = client.watch_resources(&self.uris) => Err(passing(error)),
+            error = client.watch(Some(json!({"resourceSubscriptions": self.uris}))) => Err(passing(error)),
             ended = self.follow(client) => ended,
         }
     }
@@ -132,12 +133,4 @@ impl Bridge for Subscriber {
             client.close().await;
         }
     }
-}
-
-/// `error` as one after which the supervisor tries again, unless our credentials are refused.
-fn passing(mut error: Error) -> Error {
-    if error.code == Code::InvalidRequest {
-        error.code = Code::AgentUnavailable;
-    }
-    scrubbed(error)
 }

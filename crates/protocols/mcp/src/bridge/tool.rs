@@ -1,6 +1,6 @@
 //! One tool of a server, as a target.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::{HeaderMap, HeaderName};
 use jsonschema::Validator;
@@ -10,8 +10,8 @@ use pillion_wire::{Error, Name, Payload, alias};
 use serde_json::{Map, Value, json};
 
 use super::config::Settings;
-use crate::client::{Client, ToolCall};
-use crate::protocol::{self, Meta};
+use crate::client::Client;
+use crate::protocol;
 use crate::result;
 
 /// How many wrong arguments an error names.
@@ -20,7 +20,10 @@ const MAX_COMPLAINTS: usize = 5;
 pub struct Tool {
     client: Arc<Client>,
     name: String,
-    validator: Option<Validator>,
+    /// Its input schema, as JSON. Most tools of a large server are never called, so it is compiled
+    /// at the first call.
+    schema: Option<Payload>,
+    validator: OnceLock<Option<Validator>>,
     /// Each argument that is repeated as a header, by its JSON pointer.
     mirrored: Vec<(String, HeaderName)>,
     lift_text: bool,
@@ -29,7 +32,7 @@ pub struct Tool {
 impl Tool {
     pub fn new(
         name: &str,
-        definition: &Value,
+        mut rest: Map<String, Value>,
         bridge: &Name,
         settings: &Settings,
         client: &Arc<Client>,
@@ -39,28 +42,21 @@ impl Tool {
             .or_else(|_| Target::tool(format!("{prefix}.{}", alias(name))))?
             .timeout(settings.timeout);
 
-        let mut rest = definition.as_object().cloned().unwrap_or_default();
         if let Some(Value::String(description)) = rest.shift_remove("description") {
             target.description = description;
         }
-        let (mut validator, mut mirrored) = (None, Vec::new());
+        let mut mirrored = Vec::new();
         target.input_schema = rest.shift_remove("inputSchema").filter(Value::is_object);
         if let Some(schema) = &mut target.input_schema {
             take_mirrored(schema, "", &mut mirrored);
-            // `format` is a hint to models. A server that took it as a rule will say so itself.
-            match jsonschema::options().offline().should_validate_formats(false).build(schema) {
-                Ok(compiled) => validator = Some(compiled),
-                Err(why) => {
-                    tracing::warn!("only the server checks calls of {}: {why}", target.name)
-                }
-            }
         }
+        let schema = target.input_schema.as_ref().map(Payload::encode).transpose()?;
         // This offers to run the tool as an MCP task, which the bus does not pass on.
         rest.shift_remove("execution");
         target.details.insert("mcp".into(), json!({"bridge": bridge, "tool": rest}));
 
         let (client, name, lift_text) = (client.clone(), name.to_owned(), settings.lift_text);
-        Ok((target, Self { client, name, validator, mirrored, lift_text }))
+        Ok((target, Self { client, name, schema, validator: OnceLock::new(), mirrored, lift_text }))
     }
 
     pub async fn call(self: Arc<Self>, call: Call) -> Result<Payload, Error> {
@@ -69,22 +65,25 @@ impl Tool {
             _ => call.payload(),
         };
         let headers = self.check(arguments).map_err(|e| e.with_cause("source", "caller"))?;
-        let (request, info) = (call.request(), call.info());
-        let span = || info.span().to_string().into();
-        let context = Meta {
-            session_id: request.session_id.clone(),
-            traceparent: Some(request.traceparent.clone().unwrap_or_else(span)),
-            run_id: Some(info.run.text().clone()),
-            ..Meta::default()
-        };
-        let call = &call;
-        // Progress is a courtesy, so a frame that cannot be sent does not fail the call.
-        let progress = |params| async move { drop(call.delta(progress_delta(&params)).await) };
-        let used = ToolCall { name: &self.name, arguments, context, headers };
-        match self.client.call(used, progress).await {
+        match self.client.call(&self.name, arguments, headers, &call).await {
             Ok(result) => result::to_bus(&result, self.lift_text).map_err(scrubbed),
             Err(error) => Err(scrubbed(error.with_cause("source", "server"))),
         }
+    }
+
+    fn validator(&self) -> Option<&Validator> {
+        let compile = || {
+            let schema: Value = self.schema.as_ref()?.decode().ok()?;
+            // `format` is a hint to models. A server that took it as a rule will say so itself.
+            let built =
+                jsonschema::options().offline().should_validate_formats(false).build(&schema);
+            built
+                .map_err(|why| {
+                    tracing::warn!("only the server checks calls of {}: {why}", self.name)
+                })
+                .ok()
+        };
+        self.validator.get_or_init(compile).as_ref()
     }
 
     /// Checks the arguments, and gives the headers that repeat some of them.
@@ -94,7 +93,7 @@ impl Tool {
         if !arguments.is_object() {
             return Err(Error::invalid(format!("the arguments of {name} must be a JSON object")));
         }
-        if let Some(validator) = self.validator.as_ref().filter(|v| !v.is_valid(&arguments)) {
+        if let Some(validator) = self.validator().filter(|v| !v.is_valid(&arguments)) {
             // Values are left out, since one may be huge or secret.
             let complaints = validator.iter_errors(&arguments).take(MAX_COMPLAINTS).map(|error| {
                 let path = error.instance_path().to_string();
@@ -137,11 +136,4 @@ fn take_mirrored(schema: &mut Value, pointer: &str, found: &mut Vec<(String, Hea
             found.push((pointer, header));
         }
     }
-}
-
-fn progress_delta(params: &Payload) -> Value {
-    let mut data: Map<String, Value> = params.decode().unwrap_or_default();
-    let message = data.shift_remove("message").filter(Value::is_string);
-    data.retain(|key, _| key == "progress" || key == "total");
-    json!({"delta": message.unwrap_or_else(|| "".into()), "data": data})
 }

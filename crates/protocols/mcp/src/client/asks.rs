@@ -1,10 +1,9 @@
 //! What a server may ask of us: in a request of its own, or in place of a result.
 
+use pillion_edge::rpc::{self, Fault};
 use pillion_wire::{Error, Payload};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-
-use pillion_edge::rpc::{self, Fault};
 
 /// Our answer to a request from the server. We have no files to share, no model and no person.
 fn answer(method: &str) -> Result<Value, Fault> {
@@ -26,7 +25,9 @@ pub fn wants_input(result: &Payload) -> bool {
         #[serde(rename = "resultType")]
         kind: &'a str,
     }
-    result.decode().is_ok_and(|result: Typed| result.kind == "input_required")
+    // A search costs far less than reading a large result.
+    memchr::memmem::find(result.as_str().as_bytes(), b"input_required").is_some()
+        && result.decode().is_ok_and(|result: Typed| result.kind == "input_required")
 }
 
 /// The parameters to add when a stateless server asks for input in place of a result.

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use http::HeaderMap;
+use pillion_edge::rpc;
 use pillion_wire::{Code, Error};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Client, Link, Outbound, Server, ignore};
+use super::{Client, Link, Outbound, Server};
 use crate::protocol::{self, HANDSHAKE, Meta, STATELESS};
-use pillion_edge::rpc;
 
 /// How long a child may leave a stateless greeting unanswered before it is offered a handshake.
 const PROBE: Duration = Duration::from_secs(5);
@@ -81,12 +80,11 @@ impl Client {
             "capabilities": {},
             "clientInfo": protocol::implementation(),
         });
-        let none = HeaderMap::new();
-        let request = Outbound::new(self.next_id(), "initialize", &hello, &none);
+        let request = Outbound::new(self.next_id(), "initialize", &hello);
         let done = rpc::notification(protocol::INITIALIZED, &json!({}));
         match &self.link {
             Link::Stdio(stdio) => {
-                let greeting = stdio.request(request, &ignore).await?.decode()?;
+                let greeting = stdio.request(request, None).await?.decode()?;
                 agreed_revision(&greeting)?;
                 stdio.send(done).await;
                 Ok(greeting)

@@ -7,9 +7,11 @@ use futures_util::StreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
+use pillion_bus::Call;
 use pillion_edge::aauth;
 use pillion_edge::client::{self, Response, Url};
-use pillion_edge::sse;
+use pillion_edge::rpc::{Fault, Message};
+use pillion_edge::sse::{self, is_stream};
 use pillion_wire::{Code, Error};
 use reqwest::RequestBuilder;
 use serde_json::Value;
@@ -17,11 +19,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::asks::reply_to;
 use super::greeting::agreed_revision;
-use super::{Outbound, Outcome, Progress, Signals};
-use super::{cancellation, ignore, own_id, refused, unreadable};
+use super::{Outbound, Outcome, Signals, cancellation, own_id, refused, report, unreadable};
 use crate::MAX_MESSAGE;
 use crate::protocol::{METHOD_HEADER, PROGRESS, SESSION_HEADER, STATELESS, VERSION_HEADER};
-use pillion_edge::rpc::{Fault, Message};
 
 /// How long we wait for what no caller needs, such as the end of a session.
 const COURTESY: Duration = Duration::from_secs(2);
@@ -84,17 +84,13 @@ impl Http {
     }
 
     /// Opens a session. Other requests see it only when it is ready for them.
-    pub(super) async fn handshake(
-        &self,
-        hello: Outbound<'_>,
-        done: Vec<u8>,
-    ) -> Result<Value, Error> {
+    pub(super) async fn handshake(&self, hello: Outbound, done: Vec<u8>) -> Result<Value, Error> {
         let mut session = Session(self.base.clone());
         let response = self.send(self.build(Method::POST, &session).body(hello.body)).await?;
         if let Some(id) = response.headers().get(SESSION_HEADER) {
             session.0.insert(SESSION_HEADER, id.clone());
         }
-        let greeting = self.read_answer(&session, response, hello.id, &ignore).await?.decode()?;
+        let greeting = self.read_answer(&session, response, hello.id, None).await?.decode()?;
         session.0.insert(VERSION_HEADER, HeaderValue::from_static(agreed_revision(&greeting)?));
         self.send(self.build(Method::POST, &session).body(done)).await?;
         *self.session.lock() = Arc::new(session);
@@ -104,8 +100,8 @@ impl Http {
     pub(super) async fn request(
         &self,
         session: &Session,
-        request: Outbound<'_>,
-        progress: &impl Progress,
+        request: Outbound,
+        progress: Option<&Call>,
     ) -> Outcome {
         // A stateless server takes the closed connection as the cancellation.
         let cancel = request.cancellable_id().filter(|_| !session.is_stateless());
@@ -121,7 +117,7 @@ impl Http {
 
     /// Keeps a stream of announcements open: by `subscription` if there is one, else by `GET`.
     /// Returns if the server offers none.
-    pub(super) async fn listen(&self, subscription: Option<Outbound<'_>>) {
+    pub(super) async fn listen(&self, subscription: Option<Outbound>) {
         let (mut pause, mut offered) = (RECONNECT.0, false);
         loop {
             let (session, began) = (self.session(), Instant::now());
@@ -135,7 +131,9 @@ impl Http {
                     // Something may have changed while no stream was open.
                     self.signals.tools_changed.notify_one();
                     let id = subscription.as_ref().map_or(0, |request| request.id);
-                    let _ = self.read_stream(&session, response, id, &ignore, &mut None).await;
+                    let _ = self
+                        .read_stream(&session, response, id, None, &mut Resume::default())
+                        .await;
                 }
                 // Listing the tools again opens a new session.
                 Err(error) if offered && session.is_forgotten(&error) => {
@@ -164,7 +162,7 @@ impl Http {
     fn post(&self, session: &Session, request: Outbound) -> RequestBuilder {
         let post = self.build(Method::POST, session).body(request.body);
         match session.is_stateless() {
-            true => post.header(METHOD_HEADER, request.method).headers(request.headers.clone()),
+            true => post.header(METHOD_HEADER, request.method).headers(request.headers),
             false => post,
         }
     }
@@ -187,7 +185,7 @@ impl Http {
         session: &Session,
         mut response: Response,
         id: u64,
-        progress: &impl Progress,
+        progress: Option<&Call>,
     ) -> Outcome {
         if !is_stream(&response) {
             return match Message::parse(client::read_body(response, MAX_MESSAGE).await?) {
@@ -196,17 +194,18 @@ impl Http {
                 Err(fault) => Err(unreadable(&fault.message)),
             };
         }
+        let mut resume = Resume::default();
         loop {
-            let mut resume = None;
             if let Some(outcome) =
                 self.read_stream(session, response, id, progress, &mut resume).await
             {
                 return outcome;
             }
-            // A server may end the stream early and have us fetch the rest. The call is not resent.
+            // The stream has ended early or broken, so we fetch the rest. The call is not resent.
             let cut = || Error::transport("the server ended its reply before the answer");
-            let (last_event, pause) = resume.filter(|_| !session.is_stateless()).ok_or_else(cut)?;
-            sleep(pause).await;
+            let last_event =
+                resume.after.as_ref().filter(|_| !session.is_stateless()).ok_or_else(cut)?;
+            sleep(resume.pause.unwrap_or(RECONNECT.0)).await;
             let rest = self.build(Method::GET, session).header("last-event-id", last_event);
             response = self.send(rest).await.map_err(|_| cut())?;
         }
@@ -218,17 +217,18 @@ impl Http {
         session: &Session,
         response: Response,
         id: u64,
-        progress: &impl Progress,
-        resume: &mut Option<(String, Duration)>,
+        progress: Option<&Call>,
+        resume: &mut Resume,
     ) -> Option<Outcome> {
-        let (mut events, mut pause) = (sse::read(response, MAX_MESSAGE), RECONNECT.0);
+        let mut events = sse::read(response, MAX_MESSAGE);
         loop {
             let event = match events.next().await? {
                 Ok(event) => event,
+                Err(error) if error.retryable && resume.after.is_some() => return None,
                 Err(error) => return Some(Err(error)),
             };
-            pause = event.retry.map_or(pause, Duration::from_millis);
-            *resume = event.id.or(resume.take().map(|(id, _)| id)).map(|id| (id, pause));
+            resume.pause = event.retry.map(Duration::from_millis).or(resume.pause);
+            resume.after = event.id.or(resume.after.take());
             let is_message = event.event.is_none_or(|kind| kind == "message");
             let Some(data) = event.data.filter(|data| is_message && !data.trim().is_empty()) else {
                 continue;
@@ -236,8 +236,7 @@ impl Http {
             match Message::parse(data) {
                 Ok(Message::Response { id: answered, outcome }) => {
                     if own_id(answered.as_str()).is_none_or(|answered| answered == id) {
-                        // A connection is used again only if its body was read to the end.
-                        tokio::spawn(timeout(COURTESY, events.count()));
+                        sse::finish(events);
                         return Some(outcome.map_err(refused));
                     }
                 }
@@ -246,7 +245,7 @@ impl Http {
                         self.send(self.build(Method::POST, session).body(reply_to(&request))).await;
                 }
                 Ok(Message::Notification { method, params }) if method == PROGRESS => {
-                    progress.report(params).await;
+                    report(progress, &params).await;
                 }
                 Ok(Message::Notification { method, params }) => {
                     self.signals.notified(&method, &params)
@@ -257,9 +256,11 @@ impl Http {
     }
 }
 
-fn is_stream(response: &Response) -> bool {
-    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("text/event-stream"))
+/// The last event of a stream, and the pause that the server wants before we ask for the rest.
+#[derive(Default)]
+struct Resume {
+    after: Option<String>,
+    pause: Option<Duration>,
 }
 
 /// What a status other than 2xx means. A JSON-RPC error in the body can make it more exact.

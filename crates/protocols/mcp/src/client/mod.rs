@@ -12,8 +12,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ::http::HeaderMap;
+use bytes::Bytes;
+use pillion_bus::Call;
+use pillion_edge::rpc::{self, Fault};
 use pillion_wire::{Code, Error, Payload};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::sync::{Mutex, Notify, SetOnce};
 
@@ -22,7 +25,6 @@ use self::http::Http;
 pub use self::stdio::Program;
 use self::stdio::Stdio;
 use crate::protocol::{self, Meta};
-use pillion_edge::rpc::{self, Fault};
 
 /// The most tools, and pages of tools, that one server may list.
 const MAX_TOOLS: usize = 10_000;
@@ -50,16 +52,6 @@ pub struct Client {
     renewing: Mutex<()>,
 }
 
-/// One use of a tool.
-pub struct ToolCall<'a> {
-    pub name: &'a str,
-    pub arguments: &'a Payload,
-    /// Session, trace and run.
-    pub context: Meta,
-    /// Arguments that the tool wants repeated as HTTP headers.
-    pub headers: HeaderMap,
-}
-
 impl Client {
     /// Starts the child, if there is one. Nothing is sent before [`Self::greet`].
     pub fn open(server: &Server) -> Result<Self, Error> {
@@ -73,42 +65,61 @@ impl Client {
     }
 
     /// Every page of the server's tools.
-    pub async fn tools(&self) -> Result<Vec<Value>, Error> {
+    pub async fn tools(&self) -> Result<Vec<Payload>, Error> {
+        #[derive(Deserialize)]
+        #[serde(expecting = "a list of tools")]
+        struct Page {
+            tools: Vec<Payload>,
+            #[serde(default, rename = "nextCursor")]
+            next: Value,
+        }
         let (mut tools, mut cursors) = (Vec::new(), HashSet::new());
         let mut params = self.params(json!({}));
         loop {
-            let mut page: Value = match self.request("tools/list", &params).await {
-                Err(error) if self.only_resources && error.cause.is_some() => return Ok(tools),
-                page => page?.decode()?,
+            // An empty cursor is valid, but some servers mean the end by it. Those refuse it, or
+            // start again.
+            let doubtful = params["cursor"] == "";
+            let mut page: Page = match self.request("tools/list", &params).await {
+                Err(error) if (self.only_resources || doubtful) && error.cause.is_some() => {
+                    return Ok(tools);
+                }
+                page => page?.decode().map_err(|error| unreadable(&error.message))?,
             };
-            match page.get_mut("tools") {
-                Some(Value::Array(listed)) => tools.append(listed),
-                _ => return Err(Error::transport("the server's tool list has no `tools` array")),
+            if doubtful && page.tools.first() == tools.first() {
+                return Ok(tools);
             }
+            tools.append(&mut page.tools);
             if tools.len().max(cursors.len()) > MAX_TOOLS {
                 return Err(Error::transport(format!("the server lists over {MAX_TOOLS} tools")));
             }
-            let Some(cursor) = page["nextCursor"].as_str().filter(|c| !c.is_empty()) else {
-                return Ok(tools);
-            };
-            if !cursors.insert(cursor.to_owned()) {
-                return Err(Error::transport(
-                    "the cursor of the server's tool list never advances",
-                ));
+            match page.next.as_str() {
+                Some(cursor) if cursors.insert(cursor.to_owned()) => params["cursor"] = page.next,
+                Some("") | None => return Ok(tools),
+                Some(_) => {
+                    let why = "the cursor of the server's tool list never advances";
+                    return Err(Error::transport(why));
+                }
             }
-            params["cursor"] = cursor.into();
         }
     }
 
     /// Calls a tool and gives its result as the server wrote it. Dropping this cancels the call.
+    /// `headers` repeat some arguments. `caller` gives the context, and gets the progress as deltas.
     pub async fn call(
         &self,
-        call: ToolCall<'_>,
-        progress: impl Progress,
-    ) -> Result<Payload, Error> {
-        let ToolCall { name, arguments, context, mut headers } = call;
-        let Meta { session_id, traceparent, run_id, .. } = context;
-        let meta = Meta { session_id, traceparent, run_id, ..self.meta.clone() };
+        name: &str,
+        arguments: &Payload,
+        mut headers: HeaderMap,
+        caller: &Call,
+    ) -> Outcome {
+        let (request, info) = (caller.request(), caller.info());
+        let span = || info.span().to_string().into();
+        let meta = Meta {
+            session_id: request.session_id.clone(),
+            traceparent: Some(request.traceparent.clone().unwrap_or_else(span)),
+            run_id: Some(info.run.text().clone()),
+            ..self.meta.clone()
+        };
         let mut params = CallParams { name, arguments, meta, more: Map::new() };
         let stateless = self.meta.version.is_some();
         if stateless && matches!(self.link, Link::Http(_)) {
@@ -117,8 +128,9 @@ impl Client {
         for _ in 0..MAX_ROUNDS {
             let id = self.next_id();
             params.meta.progress_token = Some(id.into());
-            let request = Outbound::new(id, "tools/call", &params, &headers);
-            let result = self.deliver(request, &progress).await?;
+            let request =
+                Outbound { headers: headers.clone(), ..Outbound::new(id, "tools/call", &params) };
+            let result = self.deliver(request, Some(caller)).await?;
             if !stateless || !asks::wants_input(&result) {
                 return Ok(result);
             }
@@ -132,11 +144,22 @@ impl Client {
         self.signals.tools_changed.notified().await;
     }
 
-    /// Listens for the server's announcements until the server is lost, and says why it was.
-    pub async fn watch(&self) -> Error {
+    /// Like [`Self::watch`], for the changes of the tools.
+    pub async fn watch_tools(&self) -> Error {
+        self.watch(self.announces_changes.then(|| json!({"toolsListChanged": true}))).await
+    }
+
+    /// Listens for these `notifications` until the server is lost, and says why it was.
+    pub async fn watch(&self, notifications: Option<Value>) -> Error {
+        let listening = async {
+            if let Some(notifications) = notifications {
+                self.listen(notifications).await;
+            }
+            std::future::pending().await
+        };
         tokio::select! {
             why = self.signals.lost.wait() => why.clone(),
-            () = self.listen(json!({"toolsListChanged": true})), if self.announces_changes => self.signals.lost.wait().await.clone(),
+            never = listening => never,
         }
     }
 
@@ -153,12 +176,11 @@ impl Client {
 
     async fn listen(&self, notifications: Value) {
         let params = self.params(json!({"notifications": notifications}));
-        let none = HeaderMap::new();
-        let request = Outbound::new(self.next_id(), "subscriptions/listen", &params, &none);
+        let request = Outbound::new(self.next_id(), "subscriptions/listen", &params);
         let request = self.meta.version.is_some().then_some(request);
         match (&self.link, request) {
             (Link::Http(http), request) => http.listen(request).await,
-            (Link::Stdio(stdio), Some(request)) => drop(stdio.request(request, &ignore).await),
+            (Link::Stdio(stdio), Some(request)) => drop(stdio.request(request, None).await),
             (Link::Stdio(_), None) => {}
         }
     }
@@ -171,11 +193,10 @@ impl Client {
     }
 
     async fn request(&self, method: &'static str, params: &Value) -> Result<Payload, Error> {
-        let none = HeaderMap::new();
-        self.deliver(Outbound::new(self.next_id(), method, params, &none), &ignore).await
+        self.deliver(Outbound::new(self.next_id(), method, params), None).await
     }
 
-    async fn deliver(&self, request: Outbound<'_>, progress: &impl Progress) -> Outcome {
+    async fn deliver(&self, request: Outbound, progress: Option<&Call>) -> Outcome {
         match &self.link {
             Link::Stdio(stdio) => stdio.request(request, progress).await,
             // Boxed, because this future is large and calls over pipes would carry it too.
@@ -184,7 +205,7 @@ impl Client {
     }
 
     /// A request that was refused for its session was never run, so it alone is sent again.
-    async fn post(&self, http: &Http, request: Outbound<'_>, progress: &impl Progress) -> Outcome {
+    async fn post(&self, http: &Http, request: Outbound, progress: Option<&Call>) -> Outcome {
         let session = http.session();
         match http.request(&session, request.clone(), progress).await {
             Err(error) if session.is_forgotten(&error) => {}
@@ -204,18 +225,14 @@ impl Client {
     }
 }
 
-/// Takes the parameters of each progress notification of one call.
-pub trait Progress: Sync {
-    fn report(&self, params: Payload) -> impl Future<Output = ()> + Send;
+/// Passes on a progress notification. It is a courtesy, so a frame that cannot be sent fails nothing.
+async fn report(caller: Option<&Call>, params: &Payload) {
+    let Some(caller) = caller else { return };
+    let mut data: Map<String, Value> = params.decode().unwrap_or_default();
+    let message = data.shift_remove("message").filter(Value::is_string);
+    data.retain(|key, _| key == "progress" || key == "total");
+    let _ = caller.delta(json!({"delta": message.unwrap_or("".into()), "data": data})).await;
 }
-
-impl<F: Fn(Payload) -> R + Sync, R: Future<Output = ()> + Send> Progress for F {
-    fn report(&self, params: Payload) -> impl Future<Output = ()> + Send {
-        self(params)
-    }
-}
-
-async fn ignore(_: Payload) {}
 
 type Outcome = Result<Payload, Error>;
 
@@ -245,16 +262,22 @@ impl Signals {
 }
 
 #[derive(Clone)]
-struct Outbound<'a> {
+struct Outbound {
     id: u64,
     method: &'static str,
-    body: Vec<u8>,
-    headers: &'a HeaderMap,
+    body: Bytes,
+    /// Sent only to a stateless server over HTTP.
+    headers: HeaderMap,
 }
 
-impl<'a> Outbound<'a> {
-    fn new(id: u64, method: &'static str, params: &impl Serialize, headers: &'a HeaderMap) -> Self {
-        Self { id, method, body: rpc::request(id, method, params), headers }
+impl Outbound {
+    fn new(id: u64, method: &'static str, params: &impl Serialize) -> Self {
+        Self {
+            id,
+            method,
+            body: rpc::request(id, method, params).into(),
+            headers: HeaderMap::new(),
+        }
     }
 
     /// Before a greeting has succeeded, a server expects no notification.

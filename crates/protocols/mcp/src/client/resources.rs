@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Client, Outbound, ignore};
+use super::{Client, Outbound};
 use crate::protocol;
 
 /// How long a resource must stay unchanged for a burst of changes to count as over.
@@ -59,7 +59,7 @@ impl Updates {
 }
 
 impl Client {
-    /// Asks to hear of changes to `uri`. A stateless server is asked by [`Self::watch_resources`].
+    /// Asks to hear of changes to `uri`. A stateless server is asked by [`Self::watch`].
     pub async fn subscribe(&self, uri: &str) -> Result<(), Error> {
         self.signals.updates.bursts.lock().entry(uri.into()).or_default();
         if self.meta.version.is_none() {
@@ -72,21 +72,12 @@ impl Client {
     pub async fn read(&self, uri: &str) -> Result<String, Error> {
         let headers = HeaderMap::from_iter([(protocol::NAME_HEADER, protocol::encode_header(uri))]);
         let params = self.params(json!({"uri": uri}));
-        let request = Outbound::new(self.next_id(), "resources/read", &params, &headers);
-        let result: Value = self.deliver(request, &ignore).await?.decode()?;
+        let request =
+            Outbound { headers, ..Outbound::new(self.next_id(), "resources/read", &params) };
+        let result: Value = self.deliver(request, None).await?.decode()?;
         let contents = result["contents"].as_array().into_iter().flatten();
         let texts = contents.map(|item| item["text"].as_str().unwrap_or("[binary, not shown]"));
         Ok(texts.collect::<Vec<_>>().join("\n"))
-    }
-
-    /// Like [`Self::watch`], for the changes of `uris`.
-    pub async fn watch_resources(&self, uris: &[String]) -> Error {
-        tokio::select! {
-            why = self.signals.lost.wait() => why.clone(),
-            () = self.listen(json!({"resourceSubscriptions": uris})) => {
-                self.signals.lost.wait().await.clone()
-            }
-        }
     }
 
     /// The next subscribed resource that has changed, once for each burst. Cancelling loses none.

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use futures_util::future::maybe_done;
 use parking_lot::Mutex;
+use pillion_bus::Call;
 use pillion_edge::process::{self, Process};
+use pillion_edge::rpc::Message;
 use pillion_wire::{Error, Payload};
 use serde_json::Value;
 use tokio::process::ChildStdout;
@@ -17,10 +19,9 @@ use tokio::sync::{Notify, SetOnce, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::asks::reply_to;
-use super::{Outbound, Outcome, Progress, Signals, cancellation, own_id, refused};
+use super::{Outbound, Outcome, Signals, cancellation, own_id, refused, report};
 use crate::lines::{self, EDGE, Line};
 use crate::{MAX_MESSAGE, protocol};
-use pillion_edge::rpc::Message;
 
 /// How many bytes of progress may wait for a slow caller. More is dropped, since waiting for one
 /// caller would stall every call on the pipe.
@@ -58,7 +59,7 @@ impl Stdio {
         Ok(Self { shared, _driver: AbortOnDropHandle::new(driver) })
     }
 
-    pub(super) async fn request(&self, request: Outbound<'_>, progress: &impl Progress) -> Outcome {
+    pub(super) async fn request(&self, request: Outbound, progress: Option<&Call>) -> Outcome {
         let shared = &*self.shared;
         let (events, mut inbox) = mpsc::unbounded_channel();
         shared.calls.lock().insert(request.id, Waiting { events, backlog: 0 });
@@ -68,7 +69,7 @@ impl Stdio {
             return Err(why.clone());
         }
         let cancel = request.cancellable_id();
-        self.send(request.body).await;
+        self.send(request.body.into()).await;
         guard.cancel = cancel;
         loop {
             match inbox.recv().await {
@@ -77,7 +78,7 @@ impl Stdio {
                     if let Some(call) = shared.calls.lock().get_mut(&request.id) {
                         call.backlog -= params.len();
                     }
-                    progress.report(params).await;
+                    report(progress, &params).await;
                 }
                 None => return Err(shared.signals.lost.wait().await.clone()),
             }

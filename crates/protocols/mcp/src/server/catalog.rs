@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use pillion_bus::{Bus, Kind, Target};
-use pillion_wire::{Name, alias};
+use pillion_wire::{Name, Payload, alias};
 use serde_json::{Value, json};
 
 use crate::result::Origin;
@@ -25,25 +25,39 @@ pub enum Offer {
 pub struct Catalog {
     pub bus: Bus,
     offer: Offer,
-    /// The target behind each name, as of the last look at the bus.
-    names: RwLock<HashMap<String, Name>>,
+    latest: RwLock<Arc<Listing>>,
+}
+
+/// What was offered at one look at the bus.
+#[derive(Default)]
+struct Listing {
+    offered: Vec<(String, Arc<Target>)>,
+    /// The target behind each name.
+    names: HashMap<String, Name>,
+    /// The result of `tools/list`, after a handshake and without one.
+    results: [OnceLock<Payload>; 2],
 }
 
 impl Catalog {
     pub fn new(bus: Bus, offer: Offer) -> Self {
-        Self { bus, offer, names: RwLock::default() }
+        Self { bus, offer, latest: RwLock::default() }
     }
 
-    /// The definition of every tool.
-    pub fn list(&self, stateless: bool) -> Vec<Value> {
-        let offered = self.refresh();
-        offered.into_iter().map(|(name, target)| define(name, &target, stateless)).collect()
+    /// The result of `tools/list`.
+    pub fn list(&self, stateless: bool) -> Payload {
+        let listing = self.refresh();
+        let write = || {
+            let tools =
+                listing.offered.iter().map(|(name, target)| define(name, target, stateless));
+            super::finished(Value::from_iter([("tools", tools.collect::<Value>())]), stateless)
+        };
+        listing.results[usize::from(stateless)].get_or_init(write).clone()
     }
 
     /// The target that is offered as `name`, or else really has that name.
     pub fn find(&self, name: &str) -> Option<Arc<Target>> {
         let known = || {
-            let target = self.bus.target(self.names.read().get(name)?)?;
+            let target = self.bus.target(self.latest.read().names.get(name)?)?;
             self.offers(&target).then_some(target)
         };
         known().or_else(|| {
@@ -62,9 +76,14 @@ impl Catalog {
         }
     }
 
-    fn refresh(&self) -> Vec<(String, Arc<Target>)> {
-        let targets = self.bus.targets().into_iter().filter(|target| self.offers(target));
-        let named = targets.map(|target| {
+    fn refresh(&self) -> Arc<Listing> {
+        let (mut targets, latest) = (self.bus.targets(), self.latest.read().clone());
+        targets.retain(|target| self.offers(target));
+        let listed = latest.offered.iter().map(|(_, target)| Arc::as_ptr(target));
+        if listed.eq(targets.iter().map(Arc::as_ptr)) {
+            return latest;
+        }
+        let named = targets.into_iter().map(|target| {
             let own = target.details.get("mcp").and_then(|mcp| mcp["tool"]["name"].as_str());
             let name = match (&self.offer, own) {
                 (Offer::Bridge(_), Some(own)) => Cow::from(own),
@@ -76,8 +95,10 @@ impl Catalog {
         // An offered name comes later, and so wins over a real name that looks the same.
         let real = offered.iter().map(|(_, t)| (t.name.to_string(), t.name.clone()));
         let listed = offered.iter().map(|(name, t)| (name.clone(), t.name.clone()));
-        *self.names.write() = real.chain(listed).collect();
-        offered
+        let names = real.chain(listed).collect();
+        let listing = Arc::new(Listing { offered, names, results: Default::default() });
+        self.latest.write().clone_from(&listing);
+        listing
     }
 }
 
@@ -89,7 +110,7 @@ pub fn origin(target: &Target) -> Origin {
     }
 }
 
-fn define(name: String, target: &Target, stateless: bool) -> Value {
+fn define(name: &str, target: &Target, stateless: bool) -> Value {
     let own = target.details.get("mcp").and_then(|mcp| mcp["tool"].as_object());
     let mut tool = own.cloned().unwrap_or_default();
     tool.insert("name".into(), name.into());
@@ -98,10 +119,7 @@ fn define(name: String, target: &Target, stateless: bool) -> Value {
     }
     let mut schema = match &target.input_schema {
         Some(schema) if schema.is_object() => schema.clone(),
-        _ if target.kind == Kind::Agent => json!({
-            "properties": {"text": {"type": "string", "description": "What to say to the agent"}},
-            "required": ["text"],
-        }),
+        _ if target.kind == Kind::Agent => pillion_edge::agent::schema(),
         _ => json!({"properties": {}}),
     };
     // Clients refuse the whole list if one schema says anything else.

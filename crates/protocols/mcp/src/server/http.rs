@@ -4,7 +4,8 @@ use futures_util::{StreamExt, stream};
 use http::header::{ACCEPT, ORIGIN};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use pillion_edge::auth::Role;
-use pillion_edge::client::parse_url;
+use pillion_edge::client::{is_loopback, parse_url};
+use pillion_edge::rpc::{self, Fault, Message, events, whole};
 use pillion_edge::server::{About, Access, IntoResponse, Request, Response, Routes};
 use pillion_edge::{Failure, context};
 use pillion_wire::{Envelope, Payload, Uuid, event_type};
@@ -14,7 +15,6 @@ use super::{Answer, Asked, Body, Server, check_revision};
 use crate::protocol::{
     self, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, STATELESS, VERSION_HEADER,
 };
-use pillion_edge::rpc::{self, Fault, Message, events, whole};
 
 /// The most bytes in a request's body.
 const BODY_LIMIT: usize = 8 << 20;
@@ -121,7 +121,9 @@ impl Server {
                 whole(if not_found { StatusCode::NOT_FOUND } else { StatusCode::OK }, &id, &outcome)
             }
             Body::Stream(messages) => events(messages.take_until(cancelled)),
-            Body::Endless(messages) => events(messages.take_until(request.endless())),
+            Body::Endless(messages, end) => {
+                events(messages.take_until(request.endless()).chain(stream::iter(end)))
+            }
         };
         if method == "initialize" {
             // Its only use is to keep one client's request ids apart from another's.
@@ -148,7 +150,7 @@ fn check_origin(headers: &HeaderMap) -> Result<(), Failure> {
     }
     let origin = origin.to_str().ok().and_then(|origin| parse_url(origin).ok());
     match origin.as_ref().and_then(|origin| origin.host_str()) {
-        Some("localhost" | "127.0.0.1" | "[::1]") => Ok(()),
+        Some(host) if is_loopback(host) => Ok(()),
         _ => Err(Failure::forbidden("requests from other origins are refused")),
     }
 }

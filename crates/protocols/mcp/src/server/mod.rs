@@ -12,6 +12,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
 use pillion_bus::{Bus, Frames, Link};
+use pillion_edge::rpc::{self, Fault};
 use pillion_journal::secrets::scrub;
 use pillion_wire::{Envelope, Payload, RunId, Text, TraceParent, event_type};
 use serde::Deserialize;
@@ -25,7 +26,6 @@ use self::resources::Shelf;
 use self::running::Running;
 use crate::protocol::{self, HANDSHAKE, Meta, STATELESS};
 use crate::result::{self, Origin};
-use pillion_edge::rpc::{self, Fault};
 
 /// How long a change of targets may settle before clients hear of it. A bridge brings many at once.
 const SETTLE: Duration = Duration::from_millis(50);
@@ -44,12 +44,8 @@ impl Server {
     /// A server that offers `offer` from `bus`.
     pub fn new(bus: Bus, offer: Offer) -> Self {
         let catalog = Arc::new(Catalog::new(bus, offer));
-        Self {
-            catalog,
-            running: Running::default(),
-            others: rpc::Dispatcher::default(),
-            shelf: None,
-        }
+        let (running, others) = Default::default();
+        Self { catalog, running, others, shelf: None }
     }
 
     /// Shares the HTTP endpoint with other protocols, which are asked first.
@@ -75,10 +71,10 @@ impl Server {
             }
             about
         };
-        let mut result = match &*asked.method {
+        let result = match &*asked.method {
             "tools/call" => return self.call(asked, context).await,
             "subscriptions/listen" => return self.listen(&asked, shelf),
-            "tools/list" => json!({"tools": self.catalog.list(stateless)}),
+            "tools/list" => return Answer::now(Ok(self.catalog.list(stateless))),
             "ping" => return Answer::now(Ok(json!({}).into())),
             "initialize" if !stateless => {
                 let wanted = asked.params.decode::<Value>().unwrap_or_default();
@@ -101,13 +97,7 @@ impl Server {
                 }
             }
         };
-        if stateless {
-            // Targets come and go, and a token decides who sees them.
-            result["resultType"] = "complete".into();
-            result["ttlMs"] = 0.into();
-            result["cacheScope"] = "private".into();
-        }
-        Answer::now(Ok(result.into()))
+        Answer::now(Ok(finished(result, stateless)))
     }
 
     async fn call(&self, asked: Asked, mut request: pillion_bus::Request) -> Answer {
@@ -168,10 +158,13 @@ impl Server {
         if let Some(uris) = uris.filter(|uris| !uris.is_empty()) {
             granted["notifications"]["resourceSubscriptions"] = json!(uris);
         }
+        let mut end = tag.clone();
+        end["resultType"] = "complete".into();
+        let end = rpc::response(&asked.id, &Ok(end.into()));
         let changes = self.changes(tag).filter(move |_| std::future::ready(wanted));
         let changes = stream::select(changes, stream::iter(updates).flatten());
         let first = stream::iter([rpc::notification(protocol::SUBSCRIBED, &granted)]);
-        Answer { run: None, body: Body::Endless(first.chain(changes).boxed()) }
+        Answer { run: None, body: Body::Endless(first.chain(changes).boxed(), Some(end)) }
     }
 
     /// A notification with these parameters each time that the targets have changed.
@@ -225,22 +218,23 @@ impl Asked {
                 return Err(invalid(format!("`_meta` must hold `{key}`")));
             }
         }
-        Ok(Self {
-            id,
-            method,
-            params,
-            name,
-            uri,
-            arguments,
-            meta,
-            client: None,
-            from_operator: false,
-        })
+        let (client, from_operator) = Default::default();
+        Ok(Self { id, method, params, name, uri, arguments, meta, client, from_operator })
     }
 
     fn is_stateless(&self) -> bool {
         self.meta.version.as_deref() == Some(STATELESS)
     }
+}
+
+fn finished(mut result: Value, stateless: bool) -> Payload {
+    if stateless {
+        // Targets come and go, and a token decides who sees them.
+        result["resultType"] = "complete".into();
+        result["ttlMs"] = 0.into();
+        result["cacheScope"] = "private".into();
+    }
+    result.into()
 }
 
 fn check_revision(version: &str) -> Result<(), Fault> {
@@ -262,8 +256,8 @@ enum Body {
     Whole(Result<Payload, Fault>),
     /// Notifications, and then the response.
     Stream(BoxStream<'static, Vec<u8>>),
-    /// Notifications for as long as the client listens.
-    Endless(BoxStream<'static, Vec<u8>>),
+    /// Notifications for as long as the client listens, and the response if the server ends them.
+    Endless(BoxStream<'static, Vec<u8>>, Option<Vec<u8>>),
 }
 
 impl Answer {
@@ -280,18 +274,21 @@ fn progress(
     origin: Origin,
     stateless: bool,
 ) -> impl Stream<Item = Vec<u8>> + Send {
-    let mut count = 0_u64;
+    let mut last = None;
     let wanted = |frame: &Envelope| frame.is_final || frame.event_type == event_type::DELTA;
     frames.filter(move |frame| std::future::ready(wanted(frame))).map(move |frame| {
         if frame.is_final {
             let end = frame.error().map_or(Ok(frame.payload), Err);
             return rpc::response(&id, &result::from_bus(end, origin, stateless));
         }
-        count += 1;
         let delta = frame.payload.decode::<Value>().unwrap_or_default();
-        let mut params = json!({"progressToken": token, "progress": count});
-        for key in ["progress", "total"].into_iter().filter(|key| delta["data"][key].is_number()) {
-            params[key] = delta["data"][key].clone();
+        // MCP demands that progress grows, so a target's own figure stands only if it does.
+        let own = Some(&delta["data"]["progress"]).filter(|own| own.as_f64() > last).cloned();
+        let progress = own.unwrap_or((last.unwrap_or(0.0) as u64).saturating_add(1).into());
+        last = progress.as_f64();
+        let mut params = json!({"progressToken": token, "progress": progress});
+        if let total @ Value::Number(_) = &delta["data"]["total"] {
+            params["total"] = total.clone();
         }
         if let Some(message) = delta["delta"].as_str().filter(|message| !message.is_empty()) {
             params["message"] = message.into();

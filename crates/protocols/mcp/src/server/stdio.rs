@@ -5,6 +5,7 @@ use std::pin::pin;
 
 use futures_util::StreamExt;
 use pillion_bus::Request;
+use pillion_edge::rpc::{self, Fault, Message};
 use pillion_wire::Payload;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -16,7 +17,6 @@ use super::running::Running;
 use super::{Asked, Body, Server};
 use crate::lines::{self, Line};
 use crate::{MAX_MESSAGE, protocol};
-use pillion_edge::rpc::{self, Fault, Message};
 
 /// How many requests may be open before we stop reading more.
 const MAX_OPEN: usize = 8192;
@@ -74,7 +74,7 @@ impl Server {
                     if method == protocol::INITIALIZED && !greeted =>
                 {
                     greeted = true;
-                    let changes = Body::Endless(self.changes(json!({})).boxed());
+                    let changes = Body::Endless(self.changes(json!({})).boxed(), None);
                     open.spawn(peer().send(Payload::default(), changes));
                 }
                 Ok(_) => {}
@@ -111,7 +111,9 @@ impl Peer {
                 return drop(self.outbox.send(rpc::response(&id, &outcome)).await);
             }
             Body::Stream(messages) => messages.left_stream(),
-            Body::Endless(messages) => messages.take_until(self.closed.cancelled()).right_stream(),
+            Body::Endless(messages, _) => {
+                messages.take_until(self.closed.cancelled()).right_stream()
+            }
         };
         let mut messages = pin!(messages);
         while let Some(message) = messages.next().await {

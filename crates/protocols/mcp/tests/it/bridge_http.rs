@@ -1,4 +1,4 @@
-use std::convert::Infallible;
+use std::io;
 
 use axum::body::{Body, Bytes};
 use axum::response::{IntoResponse, Response};
@@ -98,10 +98,14 @@ impl Seen {
         self.respond(body);
     }
 
+    /// An empty piece breaks the connection.
     fn stream(self) -> mpsc::UnboundedSender<String> {
         let (sender, mut events) = mpsc::unbounded_channel::<String>();
         let events = futures_util::stream::poll_fn(move |cx| {
-            events.poll_recv(cx).map(|event| event.map(Ok::<_, Infallible>))
+            let piece = |piece: String| {
+                if piece.is_empty() { Err(io::Error::other("cut")) } else { Ok(piece) }
+            };
+            events.poll_recv(cx).map(|event| event.map(piece))
         });
         self.respond(([("content-type", "text/event-stream")], Body::from_stream(events)));
         sender
@@ -170,6 +174,24 @@ async fn a_call_whose_outcome_is_unknown_is_never_resent() {
     rest.respond(StatusCode::NOT_FOUND);
     assert_eq!(call.await.unwrap().unwrap_err().code, Code::TransportFailure);
     assert!(mock.requests.is_empty());
+}
+
+#[tokio::test]
+async fn a_reply_is_taken_up_after_a_broken_connection_and_an_empty_poll() {
+    let (node, mut mock) = Mock::with_session().await;
+    let mut frames = node.bus.stream("s.t", json!({})).await.unwrap();
+    let seen = mock.expect("tools/call").await;
+    let (asked, events) = (seen.body.clone(), seen.stream());
+    let progress = event(notification("notifications/progress", json!({"progress": 1})));
+    events.send(format!("id: 9\nretry: 1\n{progress}")).unwrap();
+    frames.next().await.unwrap();
+    events.send(String::new()).unwrap();
+    for piece in [": nothing yet\n\n".into(), event(answer(&asked, text("ok")))] {
+        let rest = mock.next().await;
+        assert_eq!(rest.headers["last-event-id"], "9");
+        rest.stream().send(piece).unwrap();
+    }
+    assert_eq!(frames.next().await.unwrap().payload.decode::<Value>().unwrap()["text"], "ok");
 }
 
 #[tokio::test]

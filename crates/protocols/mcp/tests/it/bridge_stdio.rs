@@ -91,6 +91,27 @@ async fn odd_names_and_schemas_lose_no_tool() {
 }
 
 #[tokio::test]
+async fn an_empty_cursor_is_followed_even_though_some_servers_mean_the_end() {
+    for (next, targets) in
+        [(Some("b"), &["s.a", "s.b"][..]), (Some("a"), &["s.a"]), (None, &["s.a"])]
+    {
+        let (node, mut script) = (Node::new(), Script::new());
+        let page = |name| json!({"tools": [tool(name)], "nextCursor": ""});
+        let (started, ()) = tokio::join!(node.add("s", script.config.clone()), async {
+            script.greet().await;
+            script.answer("tools/list", page("a")).await;
+            let asked = script.expect("tools/list").await;
+            assert_eq!(asked["params"]["cursor"], "");
+            script
+                .send(next.map_or(refusal(&asked, -32602), |name| answer(&asked, page(name))))
+                .await;
+        });
+        started.unwrap();
+        assert_eq!(node.targets(), targets);
+    }
+}
+
+#[tokio::test]
 async fn every_page_is_read_and_a_stuck_cursor_is_an_error() {
     for last_cursor in [Value::Null, json!("2")] {
         let (node, mut script) = (Node::new(), Script::new());

@@ -170,6 +170,35 @@ async fn an_agents_deltas_are_progress() {
 }
 
 #[tokio::test]
+async fn progress_always_grows() {
+    let bus = Bus::memory();
+    let tool = async |call: Call| {
+        for progress in [json!(0), json!(7.5), Value::Null, json!(8), json!(2), json!(40)] {
+            call.delta(json!({"data": {"progress": progress}})).await?;
+        }
+        Ok(())
+    };
+    let _served = bus.serve(Target::tool("t").unwrap(), tool).await.unwrap();
+    let door = Door::open(&bus, Offer::All).await;
+    let asked = request("tools/call", json!({"name": "t", "_meta": {"progressToken": 1}}));
+    let heard = messages(door.post(&asked, &[STREAMS]).await).take(6);
+    let figures: Vec<_> = heard.map(|mut said| said["params"]["progress"].take()).collect().await;
+    assert_eq!(json!(figures), json!([0, 7.5, 8, 9, 10, 40]));
+}
+
+#[tokio::test]
+async fn the_list_follows_a_tool_that_is_replaced() {
+    let bus = Bus::memory();
+    let door = Door::open(&bus, Offer::All).await;
+    for words in ["old", "new"] {
+        let _served = named(&bus, Target::tool("t").map(|tool| tool.description(words))).await;
+        let listed = door.ask("tools/list", json!({})).await;
+        assert_eq!(listed["result"]["tools"][0]["description"], words);
+    }
+    assert!(door.names().await.is_empty());
+}
+
+#[tokio::test]
 async fn only_its_own_session_or_a_disconnect_cancels_a_call() {
     let bus = Bus::memory();
     let (begun, mut calls) = mpsc::unbounded_channel();
@@ -291,6 +320,10 @@ async fn listeners_of_both_generations_hear_of_new_tools() {
     assert_eq!(soon(old.next()).await, changed(json!({})));
     let tag = json!({"_meta": {"io.modelcontextprotocol/subscriptionId": 1}});
     assert_eq!(soon(new.next()).await, changed(tag));
+
+    let Door { _serving: serving, .. } = door;
+    serving.shutdown().await;
+    assert_eq!(new.next().await.unwrap()["result"]["resultType"], "complete");
 }
 
 #[tokio::test]
