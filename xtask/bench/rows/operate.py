@@ -262,7 +262,9 @@ ROWS = [
     ),
     *at_sizes("otlp-export", "Spans exported under load, with {:,} B of content", "", 256, export),
     *at_sizes("console-run", "The console shows a run of {:,} steps", "", 500, console),
-    *at_sizes("command", "`command` bridge, {:,} B through `cat`", "`cat` alone", 100_000, program),
+    *at_sizes(
+        "program-bridge", "`command` bridge, {:,} B through `cat`", "`cat` alone", 100_000, program
+    ),
     *at_sizes("matrix", "Matrix messages answered, in bursts of {:,}", "", 100, matrix),
     *at_sizes("ctl-status", "`pillion ctl status` with {:,} open runs", "", 100, status),
 ]
