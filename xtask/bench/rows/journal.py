@@ -30,7 +30,7 @@ def ingester(lab: Lab, *program: Arg, into: Path | None = None) -> Measure:
 def ingest(lab: Lab) -> Sides[Measure]:
     return Sides(
         ingester(lab, binary("driver"), "ingest"),
-        ingester(lab, sys.executable, PROGRAMS / "sqlite_ingest.py"),
+        ingester(lab, sys.executable, PROGRAMS / "plain_ingest.py"),
         ingester(lab, binary("driver"), "bare-ingest"),
     )
 

@@ -24,7 +24,7 @@ def ingest(lab: Lab) -> Sides[Measure]:
 
     return Sides(
         side(binary("driver"), "ingest"),
-        side(peer("psycopg") / "bin/python", PROGRAMS / "postgres_ingest.py"),
+        side(peer("psycopg") / "bin/python", PROGRAMS / "plain_ingest.py"),
     )
 
 

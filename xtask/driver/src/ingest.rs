@@ -1,4 +1,4 @@
-//! The ingest rows. `programs/*_ingest.py` are their counterparts.
+//! The ingest rows. `programs/plain_ingest.py` is their counterpart.
 
 use std::time::Instant;
 
