@@ -94,7 +94,7 @@ impl Journal {
 
     /// Flushes, and closes the store for every clone.
     pub async fn close(&self) -> Result<()> {
-        let flushed = self.flush().await;
+        let flushed = self.queue.close().await;
         self.store.close().await;
         flushed
     }

@@ -158,7 +158,7 @@ impl NodeBuilder {
         if let Some(data) = &self.data {
             tokens = tokens.with_admin(&admin_token(data).map_err(NodeError::start)?);
         }
-        let journal = store.open().await?;
+        let journal = store.open_for(self.data.as_deref()).await?;
         let Some(address) = self.listen else { return Ok((journal, None)) };
         let auth = match self.no_auth {
             true => Auth::disabled(&self.config.project, journal.clone()),

@@ -28,6 +28,19 @@ impl Store {
         !matches!(self, Self::File(file) if !file.exists())
     }
 
+    /// Opens it for a node, whose folder `data` keeps a note of the calls that a kill would lose.
+    pub async fn open_for(&self, data: Option<&Path>) -> Result<Journal, NodeError> {
+        let journal = self.open().await?;
+        // A folder has one file, by whichever path it is named.
+        let name = if let Self::Postgres(_) = self { self.to_string() } else { String::new() };
+        if let Some(data) = data
+            && let Err(error) = journal.keep_notes(data, &name).await
+        {
+            tracing::warn!(%error, "cannot note unstored calls in {}", data.display());
+        }
+        Ok(journal)
+    }
+
     pub async fn open(&self) -> Result<Journal, NodeError> {
         Ok(match self {
             Self::Postgres(database) => Journal::connect(database).await?,

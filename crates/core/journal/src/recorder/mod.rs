@@ -2,6 +2,7 @@
 
 mod derived;
 mod frames;
+mod notes;
 mod seen;
 mod writer;
 
@@ -16,6 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::derived::Derived;
 use self::frames::Frames;
+use self::notes::Notes;
 use self::seen::{Gathered, Seen, Sighting};
 use crate::derive::Deriver;
 use crate::error::{Error, Result};
@@ -64,6 +66,7 @@ impl Observer for Recorder {
         state.calls += 1;
         let number = state.calls;
         state.young.insert(number, call.clone());
+        state.notes.iter_mut().for_each(|notes| notes.add(&call));
         self.queue.wake(&mut state);
         drop(state);
         Some(Box::new(Open { number, call, reply, lost: false, queue: self.queue.clone() }))
@@ -95,6 +98,7 @@ struct State {
     bytes: usize,
     /// Whether the writer has work, in hand or to come.
     awake: bool,
+    notes: Option<Notes>,
 }
 
 enum Signal {
@@ -120,6 +124,11 @@ impl Queue {
         let (reply, answer) = oneshot::channel();
         let _ = self.writer.send(Signal::Flush(young, reply));
         answer.await.unwrap_or_else(|_| Err(Error::store("the recorder has stopped")))
+    }
+
+    /// Flushes for the last time.
+    pub async fn close(&self) -> Result<()> {
+        self.flush(true).await.map(|()| self.state.lock().notes = None)
     }
 
     fn push(&self, state: &mut State, sighting: Sighting) {

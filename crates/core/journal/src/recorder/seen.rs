@@ -8,6 +8,7 @@ use pillion_wire::{Envelope, Payload, Text, Timestamp, Uuid};
 
 use super::derived::{self, Derived};
 use super::frames::Frames;
+use super::notes::Name;
 use crate::call::{Begin, Call, End, Outcome, Part};
 use crate::content::Packer;
 use crate::derive::Reading;
@@ -143,6 +144,10 @@ fn note(kind: &str, context: Context, occurred_at: Timestamp) -> Event {
 }
 
 impl Seen {
+    pub fn run(&self) -> Name {
+        (self.project.clone(), self.info.run.text().clone())
+    }
+
     fn stored(&self, with_begin: bool, end: Option<End>) -> Call {
         let CallInfo { id, parent, run, link, target, kind, actor, request, .. } = &*self.info;
         let hex = |id: &Uuid| id.simple().encode_lower(&mut Uuid::encode_buffer()).to_owned();

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use pillion_wire::{Text, Timestamp};
+use pillion_wire::Timestamp;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, timeout};
 
+use super::notes::Name;
 use super::seen::{Seen, Sighting, gap};
 use super::{Signal, State};
 use crate::content::Packer;
@@ -63,7 +64,7 @@ struct Writer {
     store: Store,
     state: Arc<Mutex<State>>,
     /// The runs that have lost records and are not yet marked, by project and id.
-    gaps: HashMap<(Text, Text), Timestamp>,
+    gaps: HashMap<Name, Timestamp>,
     packer: Packer,
     vouched: Instant,
 }
@@ -102,7 +103,7 @@ impl Writer {
             return Ok(());
         }
         let runs: Vec<_> =
-            group.iter().map(|seen| (run_of(seen.call()), seen.call().info.started)).collect();
+            group.iter().map(|seen| (seen.call().run(), seen.call().info.started)).collect();
         let mut packer = std::mem::take(&mut self.packer).since(self.store.sweeps());
         let entries = move || {
             let mut entries = Vec::with_capacity(group.len());
@@ -113,7 +114,14 @@ impl Writer {
             Ok((entries, packer)) => self.append(entries).await.map(|()| self.packer = packer),
             Err(error) => Err(Error::store(error)),
         };
-        self.state.lock().bytes -= bytes;
+        {
+            let State { bytes: unwritten, notes, young, ready, .. } = &mut *self.state.lock();
+            *unwritten -= bytes;
+            if let Some(notes) = notes.as_mut().filter(|_| written.is_ok() && self.gaps.is_empty())
+            {
+                let _ = notes.keep(young.values().chain(ready.iter().map(Sighting::call)));
+            }
+        }
         if let Err(error) = &written {
             if self.gaps.is_empty() {
                 tracing::error!(%error, "calls are not being recorded; their runs will show gaps");
@@ -130,8 +138,7 @@ impl Writer {
     }
 
     async fn append(&mut self, mut entries: Vec<Entry>) -> Result<()> {
-        let mark =
-            |((project, run), at): (&(Text, Text), &Timestamp)| Entry::new(gap(project, run, *at));
+        let mark = |((project, run), at): (&Name, &Timestamp)| Entry::new(gap(project, run, *at));
         entries.extend(self.gaps.iter().next().map(mark));
         // One mark finds out whether the store is back, before all the others are made.
         self.store.append(entries).await?;
@@ -154,15 +161,11 @@ impl Writer {
             return;
         }
         self.vouched = Instant::now();
-        let runs: HashSet<_> = self.state.lock().long.values().map(run_of).collect();
+        let runs: HashSet<_> = self.state.lock().long.values().map(Seen::run).collect();
         if !runs.is_empty()
             && let Err(error) = self.store.vouch(runs.into_iter().collect()).await
         {
             tracing::debug!(%error, "cannot note that calls are still running");
         }
     }
-}
-
-fn run_of(call: &Seen) -> (Text, Text) {
-    (call.project.clone(), call.info.run.text().clone())
 }

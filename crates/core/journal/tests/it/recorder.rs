@@ -190,3 +190,38 @@ async fn failing_store_leaves_calls_alone_and_marks_the_gaps() {
     assert_eq!((&*types(&a), &*types(&b)), ("tool.started tool.completed run.gap", "run.gap"));
     report(&journal, [event("1", 0, "note", "{}")]).await;
 }
+
+/// A runtime that is dropped takes the recorder with it, as a kill does.
+#[test]
+fn calls_that_die_with_their_process_leave_gaps() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (site, folder) = (runtime().block_on(Site::new()), tempfile::tempdir().unwrap());
+    let open = async |store| {
+        let journal = site.open().await;
+        journal.keep_notes(folder.path(), store).await.map(|()| journal).unwrap()
+    };
+    runtime().block_on(async {
+        let journal = open("ours").await;
+        let (bus, _served) = node(&journal).await;
+        for id in ["whole", "cut"] {
+            bus.invoke("echo", in_run(id)).await.unwrap();
+        }
+        open("ours").await.close().await.unwrap();
+        journal.flush().await.unwrap();
+        tokio::time::pause();
+        for id in ["cut", "lost"] {
+            bus.invoke("echo", in_run(id)).await.unwrap();
+        }
+    });
+    runtime().block_on(async {
+        for (store, marked) in [("another", false), ("ours", true), ("ours", true)] {
+            let journal = open(store).await;
+            let (whole, cut) = (run(&journal, "whole").await, run(&journal, "cut").await);
+            assert_eq!((whole.run.gaps, cut.run.gaps), (false, marked));
+            assert_eq!(cut.events.len(), 2 + usize::from(marked));
+            assert!(!marked || run(&journal, "lost").await.run.gaps);
+            journal.close().await.unwrap();
+        }
+    });
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+}
