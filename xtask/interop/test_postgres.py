@@ -330,10 +330,14 @@ def test_retention_and_prune_leave_knowledge_and_its_evidence(lab, store):
     assert "30d" in refusal(lab, "runs", "prune", "--older-than", "3m")
     assert len(runs(node)) == 2
 
-    node.process.stop()
-    node.config.write_text(json.dumps({**AGENT, "retention": "1s"}))
-    node.start()
-    wait_for(lambda: runs(node) == ["open"], "retention")
+    other = reported("elsewhere", "run.completed")
+    other["context"]["project"] = "lab"
+    report(node, [other, reported("later", "run.completed")])
+    for setting, left in ({}, ["elsewhere", "open"]), ({"retention_of_all_projects": True}, ["open"]):
+        node.process.stop()
+        node.config.write_text(json.dumps({**AGENT, "retention": "1s", **setting}))
+        node.start()
+        wait_for(lambda left=left: sorted(runs(node)) == left, "retention")
     node.cli("knowledge", "rebuild")
     assert lessons(node) == known
     assert known[0]["evidence"]

@@ -33,9 +33,11 @@ pub struct Config {
     pub nats: Option<pillion_bus::NatsSettings>,
     /// The URL of a PostgreSQL database for the journal. Without one it is in the data folder.
     pub store: Option<String>,
-    /// How long the store keeps a finished run, of any project. Without it, for ever.
+    /// How long the store keeps a finished run of the node's project. Without it, for ever.
     #[serde(deserialize_with = "Age::retention")]
     pub(crate) retention: Option<Age>,
+    /// Whether `retention` also covers the store's other projects.
+    pub(crate) retention_of_all_projects: bool,
     /// The models that are served on NATS too.
     #[serde(deserialize_with = "or_default")]
     #[schemars(with = "Option<Vec<Pattern>>")]
@@ -120,6 +122,7 @@ impl Default for Config {
             nats: None,
             store: None,
             retention: None,
+            retention_of_all_projects: false,
             expose: Vec::new(),
             tls: None,
             bridges: Vec::new(),

@@ -178,7 +178,7 @@ impl NodeBuilder {
         let experience = Experience::new(journal.clone(), config.knowledge.clone());
         let bus = bus::connect(bus, &config, &experience).await?;
 
-        let mut tasks = upkeep::start(&journal, store, config.retention.filter(|_| jobs));
+        let mut tasks = upkeep::start(&journal, store, &config, jobs);
         if let Some(instance) = &instance {
             tasks.spawn(instance.narrate(bus.gate()));
         }
