@@ -115,6 +115,11 @@ pub(crate) fn same(a: &RawValue, b: &RawValue) -> bool {
 /// Asking `serde_json` for bytes is the one way to have it accept a lone surrogate.
 struct Lossy<'a>(Cow<'a, str>);
 
+/// The strict check is several times as fast.
+fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
 impl<'de> Deserialize<'de> for Lossy<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Bytes;
@@ -127,12 +132,11 @@ impl<'de> Deserialize<'de> for Lossy<'de> {
             }
 
             fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
-                let checked = str::from_utf8(bytes).map(Cow::Borrowed);
-                Ok(Lossy(checked.unwrap_or_else(|_| String::from_utf8_lossy(bytes))))
+                Ok(Lossy(lossy(bytes)))
             }
 
             fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-                Ok(Lossy(String::from_utf8_lossy(bytes).into_owned().into()))
+                Ok(Lossy(lossy(bytes).into_owned().into()))
             }
         }
 

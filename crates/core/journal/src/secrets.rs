@@ -28,6 +28,7 @@ pub fn register(secret: &str) {
         [secret.to_owned(), ascii.collect(), once.replace('/', "\\/"), escape(&once), debug];
 
     let mut known = KNOWN.write();
+    known.has_escapes |= once != secret || !secret.is_ascii();
     for form in forms.into_iter().chain([once]) {
         if known.forms.insert((Reverse(form.len()), form)) {
             known.pattern.take();
@@ -43,18 +44,20 @@ pub fn scrub(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Whether the JSON text `json` could hold a registered secret, under any choice of escapes.
+/// Whether the JSON text `json` could hold a registered secret. Where that is plain ASCII, it is
+/// for the caller to look for ASCII written as `\u00XX`.
 pub(crate) fn may_be_in(json: &str) -> bool {
-    let escapes = || memchr::memchr(b'\\', json.as_bytes()).is_some();
-    KNOWN.read().pattern().is_some_and(|pattern| {
-        pattern.is_match(json)
-            || escapes() && [r"\u", r"\/", r"\\"].iter().any(|e| json.contains(e))
-    })
+    let known = KNOWN.read();
+    let escapes: &[&str] = if known.has_escapes { &[r"\/", r"\u", r"\\"] } else { &[r"\/"] };
+    let holds = |escape: &&str| memchr::memmem::find(json.as_bytes(), escape.as_bytes()).is_some();
+    known.pattern().is_some_and(|pattern| pattern.is_match(json) || escapes.iter().any(holds))
 }
 
 struct Known {
     /// Longest first, so that a secret which begins with another is removed whole.
     forms: BTreeSet<(Reverse<usize>, String)>,
+    /// Whether some secret has a character that is not ASCII, or that JSON must escape.
+    has_escapes: bool,
     /// Made at its first use, so that a list of many secrets is compiled once.
     pattern: OnceLock<Regex>,
 }
@@ -71,4 +74,16 @@ impl Known {
 }
 
 static KNOWN: RwLock<Known> =
-    RwLock::new(Known { forms: BTreeSet::new(), pattern: OnceLock::new() });
+    RwLock::new(Known { forms: BTreeSet::new(), has_escapes: false, pattern: OnceLock::new() });
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn plain_secret_is_found_under_escapes_that_it_does_not_need() {
+        super::register("Qv5/Qv5");
+        for json in [r#""Qv5\/Qv5""#, r#""Qv5/Q\u00765""#, r#""[\"Qv5/Q\\u00765\"]""#] {
+            assert!(!crate::redact::json(json).contains("Qv5"), "{json}");
+        }
+        assert!(!super::may_be_in(r#""C:\\caf\u00e9""#));
+    }
+}

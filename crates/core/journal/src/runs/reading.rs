@@ -125,7 +125,9 @@ pub(super) fn unobserved(run: &Run, steps: &[Step], events: &[Event]) -> Vec<Uno
     for name in &run.awaited_tools {
         add(UnobservedKind::ToolResult, None, no_result(name));
     }
-    for event in events.iter().filter(|event| event.provenance == Provenance::Reported) {
+    let may_lack =
+        |event: &&Event| event.data.as_ref().is_some_and(|it| it.get().contains("_status"));
+    for event in events.iter().filter(|it| it.provenance == Provenance::Reported).filter(may_lack) {
         let data = event.fields();
         for (key, part) in [("input_status", "input"), ("output_status", "output")] {
             if data.text(key).is_some_and(|status| status == "unavailable") {

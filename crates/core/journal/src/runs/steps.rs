@@ -1,8 +1,9 @@
 //! Pairs the start of each call with its end.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -112,7 +113,7 @@ pub enum StepStatus {
 pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
     let running = run.status == RunStatus::Running && !run.gaps;
     let mut steps: Vec<Step> = Vec::new();
-    let mut open: HashMap<_, VecDeque<usize>> = HashMap::new();
+    let mut open: HashMap<_, VecDeque<usize>> = HashMap::default();
     for event in events {
         let Some((noun, verb @ ("started" | "completed" | "failed"))) =
             event.r#type.split_once('.')
@@ -169,7 +170,7 @@ pub(super) fn pair(events: &[Event], run: &Run) -> Vec<Step> {
             (step.status, step.error) = (StepStatus::Failed, why.map(Into::into).or_else(code));
         }
     }
-    let ids: std::collections::HashSet<_> = steps.iter().map(|step| step.id.clone()).collect();
+    let ids: HashSet<_> = steps.iter().map(|step| step.id.clone()).collect();
     for step in &mut steps {
         step.parent.take_if(|parent| !ids.contains(parent) || *parent == step.id);
     }

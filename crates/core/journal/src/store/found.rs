@@ -12,7 +12,7 @@ pub(super) struct Found<'a> {
     pub filter: &'a Filter,
     pub page: Page,
     /// The best events so far, by rank.
-    best: BTreeMap<Position, Event>,
+    best: BTreeMap<Position, Box<Event>>,
 }
 
 impl<'a> Found<'a> {
@@ -90,7 +90,7 @@ impl<'a> Found<'a> {
             event.received_at = Some(timestamp(received));
             let rank = flip(self.filter, [nanos(event.occurred_at), seq, place]);
             if self.filter.matches(&event) && self.is_after_cursor(rank) {
-                self.best.insert(rank, event);
+                self.best.insert(rank, event.into());
                 if self.best.len() > self.page.fetch {
                     self.best.pop_last();
                 }
@@ -99,7 +99,7 @@ impl<'a> Found<'a> {
     }
 
     pub fn finish(self) -> Vec<(Position, Event)> {
-        self.best.into_iter().map(|(rank, event)| (flip(self.filter, rank), event)).collect()
+        self.best.into_iter().map(|(rank, event)| (flip(self.filter, rank), *event)).collect()
     }
 
     fn times(&self) -> RangeInclusive<i64> {
