@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::Result;
 use crate::json::Json;
-use crate::store::Store;
+use crate::store::{Store, ask};
 use crate::{json, redact};
 
 /// A body of up to this size stays in its row, which is cheaper than a place in the table.
@@ -153,8 +153,8 @@ impl Unpacker<'_> {
         let Ok(root) = u128::from_str_radix(&json::display(tree), 16) else { return Ok(None) };
         let mut wanted = HashSet::from_iter([root.to_be_bytes()]);
         while !wanted.is_empty() {
-            let missing = wanted.drain().filter(|hash| !self.known.contains_key(hash)).collect();
-            for node in self.store.content(missing).await? {
+            let missing = Vec::from_iter(wanted.drain().filter(|it| !self.known.contains_key(it)));
+            for node in ask!(self.store, |db| db.content(&missing))? {
                 if node.hash == hash(self.project, node.list, &node.body) {
                     wanted.extend(node.children());
                     self.known.insert(node.hash, node);

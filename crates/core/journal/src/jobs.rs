@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::Result;
 use crate::record::Record;
+use crate::store::ask;
 use crate::{Event, Journal, Provenance, Run, RunStatus, StepKind};
 
 /// A line of jobs. In each, a project has at most one job in hand at a time.
@@ -73,32 +74,36 @@ impl Extraction {
 impl Journal {
     /// Asks for a job. If it is already in hand, it will be done once more.
     pub async fn add_job(&self, line: Line, project: &str, run: &str) -> Result<()> {
-        self.store.add_job(line, project.into(), run.into()).await
+        let (project, run) = (project.to_owned(), run.to_owned());
+        ask!(self.store, |db| db.add_job(line, &project, &run))
     }
 
     /// Gives `worker` the oldest job that is free, or the newest. An empty line costs one read.
     pub async fn take_job(&self, line: Line, worker: &str, newest: bool) -> Result<Option<Job>> {
-        self.store.take_job(line, worker.into(), newest).await
+        let worker = worker.to_owned();
+        ask!(self.store, |db| db.now().and_then(|now| db.take_job(line, &worker, newest, now)))
     }
 
     /// Starts the lease again, and says whether the job is still this worker's.
     pub async fn renew_job(&self, job: &Job) -> Result<bool> {
-        self.store.renew_job(job.clone()).await
+        let job = job.clone();
+        ask!(self.store, urgent, |db| db.now().and_then(|now| db.renew_job(&job, now)))
     }
 
     /// Removes the job, unless it was asked for again meanwhile.
     pub async fn finish_job(&self, job: Job) -> Result<()> {
-        self.store.finish_job(job).await
+        ask!(self.store, |db| db.finish_job(&job))
     }
 
     /// Hands back every job that `worker` holds.
     pub async fn release_jobs(&self, worker: &str) -> Result<()> {
-        self.store.release_jobs(worker.into()).await
+        let worker = worker.to_owned();
+        ask!(self.store, |db| db.release_jobs(&worker))
     }
 
     /// Whether the line has a job, free or in hand.
     pub async fn has_jobs(&self, line: Line) -> Result<bool> {
-        self.store.has_jobs(line).await
+        ask!(self.store, |db| db.has_jobs(line))
     }
 }
 

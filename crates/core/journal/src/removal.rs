@@ -1,5 +1,8 @@
 //! Prunes and erases. Both go along the log in short transactions, so recording goes on meanwhile,
 //! and what an interrupted pass leaves is removed by the next.
+//!
+//! Each stretch is read with no lock. Writers do not queue for SQLite's, but look in every 100 ms,
+//! so a pass that held it nearly always would starve the other processes.
 
 use foldhash::HashSet;
 use jiff::Timestamp;
@@ -12,7 +15,8 @@ use crate::event::{nanos, timestamp};
 use crate::jobs::Extraction;
 use crate::list::{Filter, Page};
 use crate::record::Record;
-use crate::store::tables::{Access, Only, Tables};
+use crate::store::tables::{Access, LogRow, Only, Tables};
+use crate::store::{Store, ask};
 use crate::{Journal, RECORDER_SOURCE, Scope};
 
 /// The space of the state that has the time of the last erasure.
@@ -51,11 +55,13 @@ impl Journal {
 
     /// If a SQLite store uses more than `bytes`, prunes the oldest runs until a quarter is free.
     pub async fn prune_to_size(&self, bytes: u64) -> Result<Removed> {
+        let Store::Sqlite(thread) = &self.store else { return Ok(Removed::default()) };
+        let size = || thread.run(|db| db.size());
         let mut pass = Pass::new(None, Rule::Old(i64::MAX));
-        if self.store.size().await? > bytes {
+        if size().await? > bytes {
             self.settle().await;
             let end = self.reached().await?;
-            while pass.after < end && self.store.size().await? > bytes / 4 * 3 {
+            while pass.after < end && size().await? > bytes / 4 * 3 {
                 let first = move |tables: &mut dyn Tables| tables.log(pass.after, Only::All);
                 let next = self.store.tables(Access::Read, first).await?;
                 let start = next.first().map_or(end, |row| row.seq).min(end);
@@ -104,7 +110,7 @@ impl Journal {
 
     /// Rewrites the store, so that its files keep no trace of what was removed. Every node waits.
     pub async fn scrub(&self) -> Result<()> {
-        self.store.scrub().await
+        ask!(self.store, |db| db.scrub())
     }
 
     async fn reached(&self) -> Result<i64> {
@@ -121,8 +127,15 @@ impl Journal {
         }
         let access = if pass.dry_run { Access::Read } else { Access::Write };
         while pass.after < end {
-            let step = move |tables: &mut dyn Tables| pass.step(tables, end).map(|()| pass);
-            pass = self.store.tables(access, step).await?;
+            let (from, found);
+            let find =
+                move |tables: &mut dyn Tables| Ok((pass.after, pass.find(tables, end)?, pass));
+            (from, found, pass) = self.store.tables(Access::Read, find).await?;
+            if !found.is_empty() {
+                let remove =
+                    move |all: &mut dyn Tables| pass.remove(all, from, found).map(|()| pass);
+                pass = self.store.tables(access, remove).await?;
+            }
         }
         if std::mem::take(&mut pass.freed_content) {
             self.sweep().await?;
@@ -155,21 +168,29 @@ impl Pass {
         Self { projects, rule, dry_run, after, cited, removed, freed_content }
     }
 
-    fn step(&mut self, tables: &mut dyn Tables, end: i64) -> Result<()> {
+    /// The records of the next stretch that may have to go.
+    fn find(&mut self, tables: &dyn Tables, end: i64) -> Result<Vec<(LogRow, Record)>> {
         let before = if let Rule::Old(before) = self.rule { before } else { i64::MAX };
-        let from = self.after;
-        let mut rows = tables.log(from, Only::All)?;
+        let mut rows = tables.log(self.after, Only::All)?;
         // Times of receipt never fall along the log.
         let due = rows.partition_point(|row| row.seq <= end && row.received < before);
         self.after = rows.last().filter(|_| due == rows.len()).map_or(end, |last| last.seq);
         rows.truncate(due);
 
         let records = rows.into_iter().filter_map(|row| row.record().map(|record| (row, record)));
-        let records: Vec<_> = records.filter(|(_, record)| self.concerns(record)).collect();
-        let names = records.iter().map(|(_, record)| name(record));
+        Ok(records.filter(|(_, record)| self.concerns(record)).collect())
+    }
+
+    /// Removes those of `gone`, which lie after the place `from`, that nothing needs.
+    fn remove(
+        &mut self,
+        tables: &mut dyn Tables,
+        from: i64,
+        mut gone: Vec<(LogRow, Record)>,
+    ) -> Result<()> {
+        let names = gone.iter().map(|(_, record)| name(record));
         let mut runs = tables.runs(&names.filter(|(_, run)| !run.is_empty()).collect())?;
-        let mut gone = records;
-        if let Rule::Old(_) = self.rule {
+        if let Rule::Old(before) = self.rule {
             while self.cited.read(tables)? {}
             let live: Vec<_> = runs.extract_if(.., |row| !row.tally.was_over_by(before)).collect();
             let live = live.iter().map(|row| (&*row.tally.run.project, &*row.tally.run.id));

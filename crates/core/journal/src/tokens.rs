@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Journal;
 use crate::error::Result;
+use crate::event::nanos;
+use crate::store::ask;
 
 /// A token as it is stored: never the secret itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,17 +46,17 @@ impl Journal {
             created: Timestamp::now(),
             revoked: None,
         };
-        self.store.add_token(token.clone()).await?;
-        Ok(token)
+        ask!(self.store, |db| db.add_token(&token).map(|()| token))
     }
 
     /// Every token, revoked ones too, oldest first.
     pub async fn tokens(&self) -> Result<Vec<TokenRow>> {
-        self.store.tokens().await
+        ask!(self.store, urgent, |db| db.tokens())
     }
 
     /// Revokes a token, and says whether there is one with this id.
     pub async fn revoke_token(&self, id: &str) -> Result<bool> {
-        self.store.revoke_token(id.into(), Timestamp::now()).await
+        let id = id.to_owned();
+        ask!(self.store, urgent, |db| db.revoke_token(&id, nanos(Timestamp::now())))
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::json::{self, Fields};
+use crate::store::ask;
 use crate::{Event, Journal};
 
 /// One transaction on an ordered table of keys and values, and on the events that feed it.
@@ -51,7 +52,7 @@ impl Journal {
         access: ViewAccess,
         work: impl FnOnce(&dyn View) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.store.view(access, work).await
+        ask!(self.store, |db| db.view(access, work))
     }
 }
 

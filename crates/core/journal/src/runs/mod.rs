@@ -24,6 +24,7 @@ use crate::error::{Error, Result};
 use crate::json::Object;
 use crate::list::{Filter, Page, Position, given};
 use crate::record::{Entry, Record};
+use crate::store::ask;
 use crate::{Context, Event, Journal, Provenance, Scope, Source};
 
 /// How long one request searches on.
@@ -237,7 +238,8 @@ impl Journal {
         let found = if id == "last" {
             self.last_run(projects).await?
         } else {
-            let named = self.store.runs_named(id.into()).await?.into_iter();
+            let id = id.to_owned();
+            let named = ask!(self.store, |db| db.runs_named(&id))?.into_iter();
             named
                 .filter(|run| crate::list::among(&projects, &run.project))
                 .max_by_key(|run| run.started_at)
@@ -288,13 +290,18 @@ impl Journal {
 
     /// The newest run that is no aside, or else the newest. A backlog of extractions makes many.
     async fn last_run(&self, projects: Option<Vec<String>>) -> Result<Option<Run>> {
-        let (mut after, mut newest) = (None, None);
+        let filter = RunFilter { projects, ..RunFilter::default() };
+        let (mut page, mut newest) = (Page { after: None, fetch: 1 }, None);
         loop {
-            let filter = RunFilter { projects: projects.clone(), ..RunFilter::default() };
-            match self.store.runs(filter, Page { after, fetch: 1 }).await?.runs.pop() {
-                Some((at, run)) if run.aside => (after, newest) = (Some(at), newest.or(Some(run))),
-                found => return Ok(found.map(|(_, run)| run).or(newest)),
+            let runs = self.store.runs(filter.clone(), page).await?.runs;
+            let Some(&(last, _)) = runs.last() else { return Ok(newest) };
+            for (_, run) in runs {
+                if !run.aside {
+                    return Ok(Some(run));
+                }
+                newest.get_or_insert(run);
             }
+            page = Page { after: Some(last), fetch: 256 };
         }
     }
 

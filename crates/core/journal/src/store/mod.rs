@@ -7,27 +7,25 @@ macro_rules! ask {
         ask!($store, pool, |$database| $work)
     };
     ($store:expr, $pool:ident, |$database:ident| $work:expr) => {
-        match $store {
-            Store::Sqlite(thread) => thread.run(move |$database| $work).await,
-            Store::Postgres { $pool, .. } => $pool.run(move |$database| $work).await,
+        match &$store {
+            $crate::Store::Sqlite(thread) => thread.run(move |$database| $work).await,
+            $crate::Store::Postgres { $pool, .. } => $pool.run(move |$database| $work).await,
         }
     };
 }
+pub(crate) use ask;
 
 mod append;
 mod found;
-mod jobs;
 mod postgres;
 mod sqlite;
 pub mod tables;
 mod terms;
 mod thread;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use pillion_wire::Text;
 
 pub(crate) use self::append::RunRow;
@@ -35,13 +33,11 @@ pub use self::postgres::Postgres;
 use self::postgres::{Appender, Pool, Server};
 use self::sqlite::Database;
 use self::thread::Thread;
-use crate::content::{Hash, Node};
 use crate::error::Result;
-use crate::event::nanos;
 use crate::list::{Filter, Page, Position};
 use crate::record::Entry;
 use crate::runs::{Listed, RunFilter};
-use crate::{Event, IngestStatus, Run, TokenRow};
+use crate::{Event, IngestStatus};
 
 /// A handle on a database. Work that has begun is finished even if its future is dropped.
 #[derive(Clone)]
@@ -93,19 +89,9 @@ impl Store {
         ask!(self, |database| database.events(&filter, page))
     }
 
-    /// Those of these nodes that are stored.
-    pub async fn content(&self, hashes: Vec<Hash>) -> Result<Vec<Node>> {
-        ask!(self, |database| database.content(&hashes))
-    }
-
     /// Runs, newest first.
     pub async fn runs(&self, filter: RunFilter, page: Page) -> Result<Listed> {
         ask!(self, |database| database.runs(&filter, page))
-    }
-
-    /// The run with this id in each project that has one.
-    pub async fn runs_named(&self, id: String) -> Result<Vec<Run>> {
-        ask!(self, |database| database.runs_named(&id))
     }
 
     /// Notes that this process still holds a call of each of these runs, given by project and id.
@@ -125,52 +111,6 @@ impl Store {
     pub async fn expire_runs(&self, ahead: Duration) -> Result<()> {
         let ahead = ahead.as_nanos() as i64;
         ask!(self, |database| database.now().and_then(|now| database.expire_runs(now + ahead)))
-    }
-
-    pub async fn view<T: Send + 'static>(
-        &self,
-        access: crate::ViewAccess,
-        work: impl FnOnce(&dyn crate::View) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        ask!(self, |database| database.view(access, work))
-    }
-
-    pub async fn add_token(&self, token: TokenRow) -> Result<()> {
-        ask!(self, |database| database.add_token(&token))
-    }
-
-    pub async fn tokens(&self) -> Result<Vec<TokenRow>> {
-        ask!(self, urgent, |database| database.tokens())
-    }
-
-    pub async fn revoke_token(&self, id: String, now: Timestamp) -> Result<bool> {
-        ask!(self, urgent, |database| database.revoke_token(&id, nanos(now)))
-    }
-
-    pub async fn state(&self, space: String) -> Result<BTreeMap<String, String>> {
-        ask!(self, urgent, |database| database.state(&space))
-    }
-
-    pub async fn set_state(
-        &self,
-        space: String,
-        rows: Vec<(String, Option<String>)>,
-    ) -> Result<()> {
-        ask!(self, urgent, |database| database.set_state(&space, &rows))
-    }
-
-    pub async fn swap_state(
-        &self,
-        space: String,
-        key: String,
-        old: Option<String>,
-        new: Option<String>,
-    ) -> Result<bool> {
-        ask!(self, urgent, |database| database.swap_state(
-            (&space, &key),
-            old.as_deref(),
-            new.as_deref()
-        ))
     }
 
     /// Finishes the work begun so far and closes the database. Later work fails.

@@ -125,14 +125,4 @@ impl Store {
     ) -> Result<T> {
         ask!(self, |database| database.tables(access, work))
     }
-
-    /// Rewrites the store, so that its files keep no trace of removed rows.
-    pub async fn scrub(&self) -> Result<()> {
-        ask!(self, |database| database.scrub())
-    }
-
-    /// How many bytes are in use.
-    pub async fn size(&self) -> Result<u64> {
-        ask!(self, |database| database.size()).map(|size| size as u64)
-    }
 }

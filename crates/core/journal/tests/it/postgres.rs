@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use pillion_journal::{Error, Postgres};
+use pillion_journal::{Error, Postgres, View, ViewAccess};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -119,4 +120,33 @@ async fn longest_connect_timeout_for_several_hosts_is_no_overflow() {
     let hosts = format!("host={}&", folder.path().display()).repeat(3);
     let url = format!("postgres:///shop?{hosts}sslmode=disable&connect_timeout={}", i64::MAX);
     assert!(Journal::connect(&Postgres::parse(&url).unwrap()).await.is_err());
+}
+
+/// A backup's snapshot keeps erased rows through a rewrite, and is usually another role's. The
+/// store's own role has limits that would cut an import short.
+#[tokio::test]
+#[ignore = "needs a PostgreSQL server"]
+async fn plain_role_waits_for_another_roles_snapshot_before_it_rewrites() {
+    let url = database().await;
+    let (name, server) = (url.rsplit('/').next().unwrap(), url.rsplit('@').next().unwrap());
+    let backup = client(&url).await;
+    let role = format!(
+        "CREATE ROLE {name} LOGIN PASSWORD 'p'; ALTER DATABASE {name} OWNER TO {name};
+         ALTER ROLE {name} SET transaction_timeout = '1s'"
+    );
+    backup.batch_execute(&role).await.unwrap();
+    let journal = Site::Database(format!("postgres://{name}:p@{server}")).open().await;
+    report(&journal, [event("1", 0, "note", "{}")]).await;
+    let slow = |view: &dyn View| {
+        std::thread::sleep(Duration::from_millis(1200));
+        view.last_event()
+    };
+    journal.view(ViewAccess::Read, slow).await.unwrap();
+
+    backup.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
+    journal.erase("shop", None, &Scope::All).await.unwrap();
+    let mut scrub = std::pin::pin!(journal.scrub());
+    assert!(tokio::time::timeout(Duration::from_secs(2), &mut scrub).await.is_err());
+    backup.batch_execute("COMMIT").await.unwrap();
+    scrub.await.unwrap();
 }

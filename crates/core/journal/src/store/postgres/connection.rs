@@ -29,6 +29,8 @@ const SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '5s';
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
     SET statement_timeout = 0; SET lock_timeout = 0;
+    SELECT set_config('transaction_timeout', '0', false)
+    WHERE current_setting('transaction_timeout', true) <> '0';
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'";
 

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::Row;
 
-use super::connection::Params;
 use super::{Connection, Session, text};
 use crate::TokenRow;
 use crate::content::{Hash, Node};
 use crate::error::{Error, Result};
 use crate::event::{nanos, timestamp};
+use crate::lease::SPACE;
 use crate::record::encode;
 
-const AT: &str = "WHERE sha256(space) = sha256($1) AND sha256(key) = sha256($2)";
+const HELD: &str = "substring(state.value FROM position(' ' IN state.value) + 1) = $2";
 
 impl Session {
     pub fn content(&mut self, hashes: &[Hash]) -> Result<Vec<Node>> {
@@ -40,30 +40,22 @@ impl Session {
         Ok(rows.iter().map(|row| (text(row, 0), text(row, 1))).collect())
     }
 
-    pub fn swap_state(
-        &mut self,
-        (space, key): (&str, &str),
-        old: Option<&str>,
-        new: Option<&str>,
-    ) -> Result<bool> {
-        let (space, key) = (space.as_bytes(), key.as_bytes());
-        let (old, new) = (old.map(str::as_bytes), new.map(str::as_bytes));
-        let add = "INSERT INTO state VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.once(|db| {
-            let changed = |sql: &str, params: Params<'_>| Ok(db.execute(sql, params)? > 0);
-            match (old, new) {
-                (None, None) => Ok(!changed(&format!("SELECT FROM state {AT}"), &[&space, &key])?),
-                (None, Some(new)) => changed(add, &[&space, &key, &new]),
-                (Some(old), None) => changed(
-                    &format!("DELETE FROM state {AT} AND value = $3"),
-                    &[&space, &key, &old],
-                ),
-                (Some(old), Some(new)) => {
-                    let sql = format!("UPDATE state SET value = $4 {AT} AND value = $3");
-                    changed(&sql, &[&space, &key, &old, &new])
-                }
-            }
-        })
+    pub fn hold_lease(&mut self, texts: [&str; 3], now: i64) -> Result<bool> {
+        let sql = format!(
+            "INSERT INTO state VALUES ('{SPACE}', $1, $3) ON CONFLICT (sha256(space), sha256(key))
+             DO UPDATE SET value = $3
+             WHERE {HELD} OR split_part(encode(state.value, 'escape'), ' ', 1)::bigint <= $4"
+        );
+        let [name, holder, value] = texts.map(str::as_bytes);
+        self.repeatable(|db| Ok(db.execute(&sql, &[&name, &holder, &value, &now])? > 0))
+    }
+
+    pub fn release_lease(&mut self, name: &str, holder: &str) -> Result<()> {
+        let sql = format!(
+            "DELETE FROM state
+             WHERE sha256(space) = sha256('{SPACE}') AND sha256(key) = sha256($1) AND {HELD}"
+        );
+        self.repeatable(|db| db.execute(&sql, &[&name.as_bytes(), &holder.as_bytes()]).map(drop))
     }
 
     pub fn set_state(&mut self, space: &str, rows: &[(String, Option<String>)]) -> Result<()> {

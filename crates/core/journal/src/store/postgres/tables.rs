@@ -38,15 +38,22 @@ impl Session {
 
     /// A plain vacuum would only mark the space as free.
     pub fn scrub(&mut self) -> Result<()> {
-        let older = "SELECT FROM pg_stat_activity
-            WHERE datname = current_database() AND backend_type = 'client backend'
-                AND age(backend_xmin) >= age($1::text::xid8::xid)";
+        // The rewrite keeps what any of these may need. Of another role's session, `backend_type` is
+        // hidden. A standby's is in no database, and autovacuum has no user.
+        let older = "SELECT FROM (
+            SELECT unnest(ARRAY[backend_xmin, backend_xid]) FROM pg_stat_activity
+                WHERE coalesce(datname = current_database(), true) AND usesysid IS NOT NULL
+            UNION ALL SELECT xmin FROM pg_replication_slots
+            UNION ALL SELECT transaction FROM pg_prepared_xacts) held (oldest)
+            WHERE age(oldest) >= age($1::text::xid8::xid)";
         self.repeatable(|db| {
             let now: String = db.query("SELECT pg_current_xact_id()::text", &[])?[0].get(0);
             let began = Instant::now();
             while !db.query(older, &[&now])?.is_empty() {
                 if began.elapsed() > READERS {
-                    return Err(Error::store("an old transaction can still read what was erased"));
+                    return Err(Error::store(
+                        "an old transaction or a standby can still read what was erased",
+                    ));
                 }
                 std::thread::sleep(Duration::from_millis(20));
             }
@@ -69,12 +76,6 @@ impl Session {
             }
             Ok(())
         })
-    }
-
-    pub fn size(&mut self) -> Result<i64> {
-        let sql = "SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
-                   WHERE relnamespace = 'pillion'::regnamespace AND relkind = 'r'";
-        self.repeatable(|db| Ok(db.query(sql, &[])?[0].get(0)))
     }
 }
 

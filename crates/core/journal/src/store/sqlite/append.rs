@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 
 use super::index::{self, Index};
-use super::{Database, WRITE, content, jobs, load, runs, search, view};
+use super::{Database, WRITE, content, cursor, jobs, load, runs, search, view};
 use crate::content::Node;
 use crate::error::Result;
 use crate::event::nanos;
@@ -21,16 +21,15 @@ pub(super) const INSERT: &str = "INSERT INTO log VALUES (?, ?, ?, ?, ?)";
 
 impl Writer for Database {
     fn append(&mut self, entries: &[Entry], sweeps: &AtomicI64) -> Result<Vec<IngestStatus>> {
-        self.has_appended = true;
-        self.transaction(WRITE, |db, index| {
+        self.appended += entries.len();
+        self.indexed(WRITE, |db, index| {
             // Times of receipt never fall along the log, even if the clock is set back.
             let mut latest =
                 db.prepare_cached("SELECT received FROM log ORDER BY seq DESC LIMIT 1")?;
             let latest = latest.query_row([], |row| row.get(0)).optional()?;
             let now = nanos(jiff::Timestamp::now());
             let received = now.max(latest.unwrap_or(now));
-            let mut swept = db.prepare_cached("SELECT seq FROM cursors WHERE name = 'sweeps'")?;
-            let swept = swept.query_row([], |row| row.get(0)).optional()?.unwrap_or(0);
+            let swept = cursor(db, "sweeps")?;
             sweeps.store(swept, Relaxed);
             let (insert, keys) = (db.prepare_cached(INSERT)?, index::keys(db)?);
             let mut log = Log { db, index, insert, keys, received };
@@ -43,10 +42,11 @@ impl Writer for Database {
         if self.index.is_full() {
             self.save_index();
         }
+        self.index.sift(&self.db, self.appended);
     }
 
     fn close(mut self) {
-        if self.has_appended {
+        if self.appended > 0 || self.index.is_costly() {
             self.save_index();
         }
     }

@@ -6,13 +6,16 @@
 //! same entries from that bounded tail of the log.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::ops::RangeInclusive;
+use std::sync::mpsc::Receiver;
 
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 
 use super::sieve::Sieve;
 use crate::error::Result;
 use crate::record::Record;
+use crate::store::tables::LogRow;
 use crate::store::terms::{self, BLOCK, Posting};
 
 /// The tail is saved when it has this many records, or this many bytes of them. A save rewrites
@@ -29,8 +32,12 @@ pub(super) struct Index {
     keys: BTreeSet<(i64, i64)>,
     /// By term, period and block.
     postings: BTreeMap<[i64; 3], Posting>,
+    /// The saved keys of removed records, which are deleted in bulk too. They lead nowhere.
+    dead: Vec<(i64, i64)>,
     /// Knows every key, saved or not.
     sieve: Option<Sieve>,
+    /// Gives one that knows the saved keys.
+    next_sieve: Option<Receiver<Sieve>>,
 }
 
 pub(super) const POSTINGS: &str = "SELECT block, members, earliest, latest FROM postings
@@ -44,10 +51,9 @@ pub(super) fn keys(db: &Connection) -> Result<CachedStatement<'_>> {
 impl Index {
     /// Takes in what other processes have written. Call it first in each transaction.
     pub fn catch_up(&mut self, db: &Connection) -> Result<()> {
-        let mut cursor = db.prepare_cached("SELECT seq FROM cursors WHERE name = 'index'")?;
-        let saved = cursor.query_row([], |row| row.get(0))?;
+        let saved = super::cursor(db, "index")?;
         if saved != self.saved {
-            *self = Self { saved, last: saved, ..Self::default() };
+            *self = Self { saved, last: saved, dead: take(&mut self.dead), ..Self::default() };
         }
         let sql = "SELECT shape, body, seq, opens_run FROM log WHERE seq > ? ORDER BY seq";
         let mut select = db.prepare_cached(sql)?;
@@ -69,7 +75,10 @@ impl Index {
     pub fn add(&mut self, seq: i64, record: &Record, opens_run: bool, size: usize) {
         self.last = seq;
         self.bytes += size;
-        terms::keys(record, opens_run).for_each(|hash| self.add_key(hash, seq));
+        for hash in terms::keys(record, opens_run) {
+            self.keys.insert((hash, seq));
+            self.sieve.iter_mut().for_each(|sieve| sieve.add(hash));
+        }
         terms::postings(seq, record, opens_run, |place, posting| {
             self.postings.entry(place).or_insert(posting).include(posting);
         });
@@ -99,17 +108,53 @@ impl Index {
         });
     }
 
-    fn add_key(&mut self, hash: i64, seq: i64) {
-        self.keys.insert((hash, seq));
-        self.sieve.iter_mut().for_each(|sieve| sieve.add(hash));
-    }
-
     pub fn is_full(&self) -> bool {
         let scale = (1 + self.saved / (4 * TAIL_RECORDS)).min(4);
-        self.last - self.saved >= TAIL_RECORDS * scale || self.bytes >= TAIL_BYTES * scale as usize
+        self.last - self.saved + self.dead.len() as i64 >= TAIL_RECORDS * scale
+            || self.bytes >= TAIL_BYTES * scale as usize
+    }
+
+    /// Whether even a process that has appended nothing should save it, as after a crash.
+    pub fn is_costly(&self) -> bool {
+        self.last - self.saved > TAIL_RECORDS / 16 || !self.dead.is_empty()
+    }
+
+    /// Takes out the entries of `records`, which are in order and about to be removed.
+    pub fn remove(&mut self, db: &Connection, records: &[(LogRow, Record)]) -> Result<()> {
+        // Their entries then lie in the tables, and the cursor keeps their places from being reused.
+        if self.is_full() || records.last().is_some_and(|(row, _)| row.seq > self.saved) {
+            self.save(db)?;
+        }
+        let mut postings = BTreeMap::<[i64; 3], i64>::new();
+        for (LogRow { seq, opens_run, .. }, record) in records {
+            self.dead.extend(terms::keys(record, *opens_run).map(|hash| (hash, *seq)));
+            terms::postings(*seq, record, *opens_run, |place, posting| {
+                *postings.entry(place).or_default() |= posting.members;
+            });
+        }
+        let at = "WHERE term = ?1 AND period = ?2 AND block = ?3";
+        let mut empty =
+            db.prepare_cached(&format!("DELETE FROM postings {at} AND members & ~?4 = 0"))?;
+        let mut clear =
+            db.prepare_cached(&format!("UPDATE postings SET members = members & ~?4 {at}"))?;
+        for ([term, period, block], members) in postings {
+            if empty.execute([term, period, block, members])? == 0 {
+                clear.execute([term, period, block, members])?;
+            }
+        }
+        Ok(())
     }
 
     pub fn save(&mut self, db: &Connection) -> Result<()> {
+        self.dead.sort_unstable();
+        // Its record is still there if the removal was undone.
+        let mut delete = db.prepare_cached(
+            "DELETE FROM keys WHERE hash = ?1 AND seq = ?2
+             AND NOT EXISTS (SELECT 1 FROM log WHERE seq = ?2)",
+        )?;
+        for key in &self.dead {
+            delete.execute(*key)?;
+        }
         let mut insert = db.prepare_cached("INSERT INTO keys VALUES (?, ?)")?;
         for key in &self.keys {
             insert.execute(*key)?;
@@ -122,13 +167,24 @@ impl Index {
             insert.execute([term, period, block, members, earliest, latest])?;
         }
         db.execute("UPDATE cursors SET seq = ? WHERE name = 'index'", [self.last])?;
-        let records = self.last as usize;
-        let mut sieve = self.sieve.take().filter(|sieve| sieve.suits(records));
-        if sieve.is_none() && self.is_full() {
-            sieve = Sieve::build(db, records)?;
-        }
+        let sieve = self.sieve.take().filter(|sieve| sieve.suits(self.last as usize));
         *self = Self { saved: self.last, last: self.last, sieve, ..Self::default() };
         Ok(())
+    }
+
+    /// Gets a sieve, once this process has `appended` enough for one to pay.
+    pub fn sift(&mut self, db: &Connection, appended: usize) {
+        let enough = ((TAIL_RECORDS + self.saved) / 512) as usize;
+        if self.sieve.is_none()
+            && self.saved >= TAIL_RECORDS
+            && appended.min(self.keys.len()) > enough
+            && let next =
+                self.next_sieve.get_or_insert_with(|| Sieve::build(db, self.last as usize))
+            && let Ok(mut sieve) = next.try_recv()
+        {
+            self.keys.iter().for_each(|key| sieve.add(key.0));
+            self.sieve = Some(sieve);
+        }
     }
 
     /// The records that have a key among `hashes`.
@@ -187,5 +243,28 @@ impl Index {
             }
         }
         Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Database;
+    use crate::record::{Entry, Record};
+    use crate::store::thread::Writer;
+    use crate::{Event, IngestStatus, Source};
+
+    #[test]
+    fn sieve_knows_the_keys_from_before_during_and_after_its_making() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut store = Database::open(Some(&folder.path().join("journal.db"))).unwrap();
+        let (mut sent, mut sifted) = (Vec::new(), 0);
+        while sifted < 15 {
+            let event = |_| Entry::new(Record::Event(Event::new(Source::default(), "note")));
+            sent.extend((0..5).map(event));
+            let statuses = store.append(&sent, &Default::default()).unwrap();
+            assert_eq!(statuses.iter().filter(|it| **it == IngestStatus::Accepted).count(), 5);
+            store.tidy();
+            sifted += usize::from(store.index.sieve.is_some());
+        }
     }
 }

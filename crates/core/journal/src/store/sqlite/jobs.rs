@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Database, WRITE};
+use super::{Database, WRITE, transaction};
 use crate::error::Result;
 use crate::{Job, Line};
 
@@ -42,7 +42,7 @@ impl Database {
         if free(&self.db)?.is_none() {
             return Ok(None);
         }
-        self.transaction(WRITE, |db, _| {
+        transaction(&self.db, WRITE, |db| {
             let Some(job) = free(db)? else { return Ok(None) };
             let hold = "UPDATE jobs SET worker = ?, until = ? WHERE id = ?";
             db.prepare_cached(hold)?.execute(params![worker, Job::until(now), job.id])?;

@@ -4,7 +4,7 @@ use pillion_wire::Text;
 use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 
 use super::index::{self, Index};
-use super::{Database, READ, WRITE};
+use super::{Database, READ, WRITE, transaction};
 use crate::error::Result;
 use crate::event::nanos;
 use crate::list::{Page, Position, among};
@@ -44,7 +44,7 @@ impl Database {
     /// target) in order, and a page is the newest of what the matching lanes offer.
     pub fn runs(&mut self, filter: &RunFilter, page: Page) -> Result<Listed> {
         let words = Words::new(&filter.words);
-        self.transaction(READ, |db, _| {
+        transaction(&self.db, READ, |db| {
             let mut next_lane = db.prepare_cached(
                 "SELECT project, status, target FROM runs
                  WHERE (project, status, target, started) >= (?, ?, ?, 9223372036854775807)
@@ -97,7 +97,7 @@ impl Database {
     }
 
     pub fn runs_named(&mut self, id: &str) -> Result<Vec<Run>> {
-        self.transaction(READ, |db, index| {
+        self.indexed(READ, |db, index| {
             let mut runs = Vec::new();
             for seq in index.find(&mut index::keys(db)?, Key::Run.any(id))? {
                 runs.extend(load(db, seq)?.map(|row| row.tally.run).filter(|run| run.id == id));
@@ -107,7 +107,7 @@ impl Database {
     }
 
     pub fn vouch(&mut self, runs: &[(Text, Text)], now: i64) -> Result<()> {
-        self.transaction(WRITE, |db, index| {
+        self.indexed(WRITE, |db, index| {
             let mut keys = index::keys(db)?;
             for (project, id) in runs {
                 if let Some(mut row) = find(db, index, &mut keys, (project, id))? {
@@ -124,7 +124,7 @@ impl Database {
         if !self.db.prepare_cached(due)?.exists([now])? {
             return Ok(());
         }
-        self.transaction(WRITE, |db, _| {
+        transaction(&self.db, WRITE, |db| {
             let mut due = db.prepare_cached(due)?;
             let due = due.query_map([now], |row| row.get(0))?;
             for seq in due.collect::<rusqlite::Result<Vec<i64>>>()? {

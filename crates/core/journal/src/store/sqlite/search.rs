@@ -15,7 +15,7 @@ use crate::store::terms::{self, BLOCK, Key};
 
 impl Database {
     pub fn events(&mut self, filter: &Filter, page: Page) -> Result<Vec<(Position, Event)>> {
-        self.transaction(READ, |db, index| events(db, index, filter, page))
+        self.indexed(READ, |db, index| events(db, index, filter, page))
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
-use super::{Database, WRITE};
+use super::{Database, WRITE, transaction};
 use crate::error::Result;
+use crate::lease::SPACE;
+
+const HELD: &str = "substr(CAST(value AS BLOB), instr(value, ' ') + 1) = ?2";
 
 impl Database {
     pub fn state(&self, space: &str) -> Result<BTreeMap<String, String>> {
@@ -13,25 +16,21 @@ impl Database {
         select.query_and_then([space], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
 
-    pub fn swap_state(
-        &mut self,
-        (space, key): (&str, &str),
-        old: Option<&str>,
-        new: Option<&str>,
-    ) -> Result<bool> {
-        self.transaction(WRITE, |db, _| {
-            let mut get =
-                db.prepare_cached("SELECT value FROM state WHERE space = ? AND key = ?")?;
-            let found: Option<String> = get.query_row([space, key], |row| row.get(0)).optional()?;
-            if found.as_deref() != old {
-                return Ok(false);
-            }
-            set(db, space, key, new).map(|()| true)
-        })
+    pub fn hold_lease(&self, [name, holder, value]: [&str; 3], now: i64) -> Result<bool> {
+        let sql = format!(
+            "INSERT INTO state VALUES ('{SPACE}', ?1, ?3) ON CONFLICT DO UPDATE SET value = ?3
+             WHERE {HELD} OR CAST(value AS INTEGER) <= ?4"
+        );
+        Ok(self.db.prepare_cached(&sql)?.execute((name, holder.as_bytes(), value, now))? > 0)
+    }
+
+    pub fn release_lease(&self, name: &str, holder: &str) -> Result<()> {
+        let sql = format!("DELETE FROM state WHERE space = '{SPACE}' AND key = ?1 AND {HELD}");
+        Ok(self.db.prepare_cached(&sql)?.execute((name, holder.as_bytes())).map(drop)?)
     }
 
     pub fn set_state(&mut self, space: &str, rows: &[(String, Option<String>)]) -> Result<()> {
-        self.transaction(WRITE, |db, _| {
+        transaction(&self.db, WRITE, |db| {
             rows.iter().try_for_each(|(key, value)| set(db, space, key, value.as_deref()))
         })
     }

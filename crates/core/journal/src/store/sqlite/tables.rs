@@ -1,7 +1,5 @@
 //! Reads, restores and removes rows as they are stored.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -11,8 +9,8 @@ use crate::Line;
 use crate::content::{Hash, Node};
 use crate::error::{Error, Result};
 use crate::record::Record;
+use crate::store::RunRow;
 use crate::store::tables::{self, Access, Bytes, LogRow, Only, Row, STRETCH, Tables};
-use crate::store::{RunRow, terms};
 
 impl Database {
     pub fn tables<T>(
@@ -21,27 +19,39 @@ impl Database {
         work: impl FnOnce(&mut dyn Tables) -> Result<T>,
     ) -> Result<T> {
         let begin = if matches!(access, Access::Read | Access::Export) { READ } else { WRITE };
-        self.transaction(begin, |db, index| work(&mut Transaction { db, index }))
+        self.indexed(begin, |db, index| work(&mut Transaction { db, index }))
     }
 
     /// Zeroing what is deleted would not do: pages also keep old copies of rows that have moved.
     pub fn scrub(&mut self) -> Result<()> {
+        self.indexed(WRITE, |db, index| {
+            // Until then other writers wait, unless this process ends first.
+            db.execute(
+                "REPLACE INTO cursors VALUES ('scrub', (unixepoch() + 86400) * 1000000000)",
+                [],
+            )?;
+            index.save(db)
+        })?;
         let on_disk = self.db.path().is_some_and(|path| !path.is_empty());
         // The copy that is made on the way may be larger than memory.
         self.db.pragma_update(None, "temp_store", if on_disk { "FILE" } else { "MEMORY" })?;
-        let rewritten = self.db.execute_batch("VACUUM");
-        self.db.pragma_update(None, "temp_store", "MEMORY")?;
-        rewritten?;
-        match self.db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+        let checkpoint =
+            || self.db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        let blocked = self.db.execute_batch("VACUUM").and_then(|()| checkpoint());
+        self.db.execute_batch(
+            "PRAGMA temp_store = MEMORY; DELETE FROM cursors WHERE name = 'scrub'",
+        )?;
+        match blocked? {
             true => Err(Error::store("another process is still reading what was erased")),
             false => Ok(()),
         }
     }
 
-    pub fn size(&self) -> Result<i64> {
+    /// How many bytes are in use.
+    pub fn size(&self) -> Result<u64> {
         let sql = "SELECT (page_count - freelist_count) * page_size
                    FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        Ok(self.db.query_row(sql, [], |row| row.get(0))?)
+        Ok(self.db.query_row(sql, [], |row| row.get::<_, i64>(0))? as u64)
     }
 }
 
@@ -80,7 +90,8 @@ impl Tables for Transaction<'_> {
         {
             let (seq, received, opens_run, shape, body): (_, _, _, _, Vec<u8>) = row.try_into()?;
             bytes += body.len();
-            let body = String::from_utf8_lossy(&body).into();
+            let body = String::from_utf8(body)
+                .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
             found.push(LogRow { seq, received, opens_run, shape, body });
         }
         Ok(found)
@@ -93,26 +104,12 @@ impl Tables for Transaction<'_> {
     }
 
     fn remove(&mut self, records: &[(LogRow, Record)], runs: &[RunRow]) -> Result<()> {
-        // The index then lies wholly in its tables, and its cursor keeps places from being reused.
-        self.index.save(self.db)?;
-        let mut postings = BTreeMap::<[i64; 3], i64>::new();
-        for (LogRow { seq, opens_run, .. }, record) in records {
+        self.index.remove(self.db, records)?;
+        for (LogRow { seq, .. }, record) in records {
             self.execute("DELETE FROM log WHERE seq = ?", [seq])?;
-            self.execute("DELETE FROM view_feed WHERE seq = ?", [seq])?;
-            for key in terms::keys(record, *opens_run) {
-                self.execute("DELETE FROM keys WHERE hash = ? AND seq = ?", [key, *seq])?;
+            if record.is_about_knowledge() {
+                self.execute("DELETE FROM view_feed WHERE seq = ?", [seq])?;
             }
-            terms::postings(*seq, record, *opens_run, |place, posting| {
-                *postings.entry(place).or_default() |= posting.members;
-            });
-        }
-        for ([term, period, block], members) in postings {
-            let clear = "UPDATE postings SET members = members & ~?
-                         WHERE term = ? AND period = ? AND block = ?";
-            self.execute(clear, [members, term, period, block])?;
-            let empty = "DELETE FROM postings
-                         WHERE term = ? AND period = ? AND block = ? AND members = 0";
-            self.execute(empty, [term, period, block])?;
         }
         for RunRow { seq, tally } in runs {
             self.execute("DELETE FROM runs WHERE seq = ?", [seq])?;

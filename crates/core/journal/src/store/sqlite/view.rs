@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Database, READ, WRITE, load};
+use super::{Database, READ, WRITE, load, transaction};
 use crate::error::Result;
 use crate::event::timestamp;
 use crate::record::Record;
@@ -18,14 +18,8 @@ impl Database {
         if access == ViewAccess::Derive {
             db.execute_batch("PRAGMA synchronous = NORMAL")?;
         }
-        let run = |sql| Ok(db.prepare_cached(sql)?.execute([])?);
-        let done = run(if access == ViewAccess::Read { READ } else { WRITE })
-            .and_then(|_| work(&Transaction(db)))
-            .and_then(|value| run("COMMIT").map(|_| value));
-        if done.is_err() {
-            // SQLite has already rolled back after some failures.
-            let _ = db.execute_batch("ROLLBACK");
-        }
+        let begin = if access == ViewAccess::Read { READ } else { WRITE };
+        let done = transaction(db, begin, |db| work(&Transaction(db)));
         if access == ViewAccess::Derive {
             db.execute_batch("PRAGMA synchronous = FULL")?;
         }
