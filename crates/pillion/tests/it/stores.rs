@@ -7,11 +7,15 @@ use serde_json::{Value, json};
 use crate::support::Folder;
 
 #[test]
-fn a_format_1_store_opens_whole() {
-    let folder = Folder::with_config("knowledge: {embedding_model: none}");
-    fs::create_dir(folder.path(".pillion")).unwrap();
-    fs::write(folder.path(".pillion/journal.db"), include_bytes!("../stores/format-1.db")).unwrap();
-    holds_the_first_sample(&folder);
+fn a_store_of_each_format_opens_whole() {
+    for store in
+        [&include_bytes!("../stores/format-1.db")[..], include_bytes!("../stores/format-2.db")]
+    {
+        let folder = Folder::with_config("knowledge: {embedding_model: none}");
+        fs::create_dir(folder.path(".pillion")).unwrap();
+        fs::write(folder.path(".pillion/journal.db"), store).unwrap();
+        holds_the_first_sample(&folder);
+    }
 }
 
 #[test]

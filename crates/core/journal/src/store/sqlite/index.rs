@@ -45,7 +45,10 @@ pub(super) const POSTINGS: &str = "SELECT block, members, earliest, latest FROM 
 
 /// The statement that [`Index::find`] needs, which a batch prepares once.
 pub(super) fn keys(db: &Connection) -> Result<CachedStatement<'_>> {
-    Ok(db.prepare_cached("SELECT seq FROM keys WHERE hash BETWEEN ? AND ?")?)
+    Ok(db.prepare_cached(
+        "SELECT seq FROM keys WHERE hash BETWEEN ?1 AND ?2
+         UNION ALL SELECT seq FROM young_keys WHERE hash BETWEEN ?1 AND ?2",
+    )?)
 }
 
 impl Index {
@@ -146,16 +149,25 @@ impl Index {
     }
 
     pub fn save(&mut self, db: &Connection) -> Result<()> {
+        let merged = super::cursor(db, "merged")?;
         self.dead.sort_unstable();
-        // Its record is still there if the removal was undone.
-        let mut delete = db.prepare_cached(
-            "DELETE FROM keys WHERE hash = ?1 AND seq = ?2
-             AND NOT EXISTS (SELECT 1 FROM log WHERE seq = ?2)",
-        )?;
-        for key in &self.dead {
-            delete.execute(*key)?;
+        for (table, places) in [("keys", 0..=merged), ("young_keys", merged + 1..=i64::MAX)] {
+            // Its record is still there if the removal was undone.
+            let mut delete = db.prepare_cached(&format!(
+                "DELETE FROM {table} WHERE hash = ?1 AND seq = ?2
+                 AND NOT EXISTS (SELECT 1 FROM log WHERE seq = ?2)"
+            ))?;
+            for key in self.dead.iter().filter(|key| places.contains(&key.1)) {
+                delete.execute(*key)?;
+            }
         }
-        let mut insert = db.prepare_cached("INSERT INTO keys VALUES (?, ?)")?;
+        let mut table = "young_keys";
+        if self.last - merged > (self.last / 4).min(16 * TAIL_RECORDS) {
+            db.execute_batch("INSERT INTO keys SELECT * FROM young_keys; DELETE FROM young_keys")?;
+            db.execute("UPDATE cursors SET seq = ? WHERE name = 'merged'", [self.last])?;
+            table = "keys";
+        }
+        let mut insert = db.prepare_cached(&format!("INSERT INTO {table} VALUES (?, ?)"))?;
         for key in &self.keys {
             insert.execute(*key)?;
         }
@@ -251,7 +263,7 @@ mod tests {
     use super::super::Database;
     use crate::record::{Entry, Record};
     use crate::store::thread::Writer;
-    use crate::{Event, IngestStatus, Source};
+    use crate::{Event, IngestStatus, Journal, Scope, Source, Store};
 
     #[test]
     fn sieve_knows_the_keys_from_before_during_and_after_its_making() {
@@ -266,5 +278,22 @@ mod tests {
             store.tidy();
             sifted += usize::from(store.index.sieve.is_some());
         }
+    }
+
+    #[tokio::test]
+    async fn erasing_leaves_no_key_whether_merged_young_or_unsaved() {
+        let journal = Journal::in_memory().await.unwrap();
+        let source = Source { id: "bot".into(), integration: "py".into(), ..Source::default() };
+        for count in [100, 100, 100, 100, 10] {
+            let events = (0..count).map(|_| Event::new(source.clone(), "note"));
+            journal.ingest(events.collect(), &Scope::All).await.unwrap();
+        }
+        let Store::Sqlite(thread) = &journal.store else { unreachable!() };
+        let sql = "SELECT (SELECT count(*) FROM keys), (SELECT count(*) FROM young_keys)";
+        let counts = || thread.run(|it| Ok(it.db.query_row(sql, [], |row| row.try_into())?));
+        assert_eq!(counts().await, Ok((300, 100)));
+        assert_eq!(journal.erase("", None, &Scope::All).await.unwrap().events, 410);
+        journal.scrub().await.unwrap();
+        assert_eq!(counts().await, Ok((0, 0)));
     }
 }

@@ -12,7 +12,7 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use crate::error::{Error, Result};
 
 /// Step `n` takes a store from format `n` to `n + 1`. A released step is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("format-1.sql"), include_str!("format-2.sql")];
 
 /// "PILN", which marks the file as ours.
 const APPLICATION_ID: i32 = 0x5049_4c4e;

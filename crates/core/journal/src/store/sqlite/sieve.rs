@@ -24,7 +24,8 @@ impl Sieve {
                 let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
                 let db = Connection::open_with_flags(path, flags)?;
                 let mut sieve = Self(vec![0; (records / 3).clamp(*WORDS.start(), *WORDS.end())]);
-                for hash in db.prepare("SELECT hash FROM keys")?.query_map([], |row| row.get(0))? {
+                let all = "SELECT hash FROM keys UNION ALL SELECT hash FROM young_keys";
+                for hash in db.prepare(all)?.query_map([], |row| row.get(0))? {
                     sieve.add(hash?);
                 }
                 drop(db);
