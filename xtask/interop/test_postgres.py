@@ -333,7 +333,10 @@ def test_retention_and_prune_leave_knowledge_and_its_evidence(lab, store):
     other = reported("elsewhere", "run.completed")
     other["context"]["project"] = "lab"
     report(node, [other, reported("later", "run.completed")])
-    for setting, left in ({}, ["elsewhere", "open"]), ({"retention_of_all_projects": True}, ["open"]):
+    for setting, left in (
+        ({}, ["elsewhere", "open"]),
+        ({"retention_of_all_projects": True}, ["open"]),
+    ):
         node.process.stop()
         node.config.write_text(json.dumps({**AGENT, "retention": "1s", **setting}))
         node.start()

@@ -101,7 +101,7 @@ def redaction(lab: Lab, size: int) -> Sides[Measure]:
 
 def prune(lab: Lab, size: int) -> Sides[Measure]:
     node, rounds = Node(lab, {}, data=journals.shared(size)), itertools.count(1)
-    node.http.timeout = None  # type: ignore[assignment]
+    node.http.timeout = None
 
     def oldest() -> None:
         age = int(time.time()) - EPOCH - next(rounds) * PRUNED_AT_ONCE // BATCH
