@@ -28,7 +28,8 @@ pub(crate) struct Exchange {
 pub(crate) enum Outlet {
     /// The caller wants only the last frame.
     Discard,
-    Local(mpsc::Sender<Envelope>),
+    /// A channel makes room for 32 at once, which a reply of one frame should not pay for.
+    Local(mpsc::Sender<Box<Envelope>>),
     Nats(Arc<nats::Outlet>),
 }
 
@@ -134,7 +135,7 @@ impl Exchange {
                 let place = frames.reserve().await.map_err(|_| over())?;
                 let mut state = self.state.lock();
                 state.count(&mut frame)?;
-                place.send(frame);
+                place.send(Box::new(frame));
                 Ok(())
             }
             Outlet::Nats(outlet) => {

@@ -1,9 +1,10 @@
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::Stream;
+use futures_util::{FutureExt, Stream, StreamExt};
 use pillion_wire::{Envelope, Error, RunId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
@@ -42,6 +43,26 @@ impl Outgoing {
 
     /// Gives every frame. Exactly one is final; if the call failed, it is an error frame.
     pub fn stream(self) -> Frames {
+        let (work, mut frames) = self.split();
+        frames.task = Some(AbortOnDropHandle::new(tokio::spawn(work)));
+        frames
+    }
+
+    /// Like [`Self::stream`], but waits for the first frame. Until then a handler in this process
+    /// runs on the caller's task, so a reply of one frame needs no task of its own.
+    pub async fn first(self) -> (Envelope, Frames) {
+        let (work, mut frames) = self.split();
+        let mut work = Some(Box::pin(work));
+        let first = poll_fn(|cx| {
+            work.take_if(|work| work.poll_unpin(cx).is_ready());
+            frames.poll_next_unpin(cx)
+        });
+        let first = first.await.expect("a reply has a last frame");
+        frames.task = work.map(|work| AbortOnDropHandle::new(tokio::spawn(work)));
+        (first, frames)
+    }
+
+    fn split(self) -> (impl Future<Output = ()> + Send + 'static, Frames) {
         let Self { mut admitted, idle_timeout, .. } = self;
         let (sender, frames) = mpsc::channel(FRAMES_AHEAD + 1);
         // With its place kept, the last frame never waits for the reader, so a deadline frees the
@@ -50,7 +71,7 @@ impl Outgoing {
         admitted.deliver_to(Outlet::Local(sender));
         let exchange = admitted.exchange.clone();
         let (stop, stopped) = oneshot::channel();
-        let task = tokio::spawn(async move {
+        let work = async move {
             let mut last = tokio::select! {
                 biased;
                 last = admitted.run() => last,
@@ -58,20 +79,20 @@ impl Outgoing {
             };
             admitted.exchange.end(&mut last);
             drop(admitted);
-            last_place.send(last);
-        });
+            last_place.send(Box::new(last));
+        };
         let idle = idle_timeout.map(|limit| Idle { limit, timer: None, stop });
-        Frames { frames, exchange, idle, done: false, _task: AbortOnDropHandle::new(task) }
+        (work, Frames { frames, exchange, idle, done: false, task: None })
     }
 }
 
 /// The frames of one reply, in order. Reading slowly slows the handler; dropping this cancels it.
 pub struct Frames {
-    frames: mpsc::Receiver<Envelope>,
+    frames: mpsc::Receiver<Box<Envelope>>,
     exchange: Arc<Exchange>,
     idle: Option<Idle>,
     done: bool,
-    _task: AbortOnDropHandle<()>,
+    task: Option<AbortOnDropHandle<()>>,
 }
 
 struct Idle {
@@ -83,7 +104,7 @@ struct Idle {
 impl Frames {
     /// The next frame, or `None` after the last. Cancelling this future loses nothing.
     pub async fn next(&mut self) -> Option<Envelope> {
-        futures_util::StreamExt::next(self).await
+        StreamExt::next(self).await
     }
 
     /// The call's id, run and target.
@@ -104,7 +125,7 @@ impl Stream for Frames {
             if let Some(idle) = &mut self.idle {
                 idle.timer = None;
             }
-            return Poll::Ready(frame);
+            return Poll::Ready(frame.map(|frame| *frame));
         }
         if let Some(Idle { limit, timer, .. }) = &mut self.idle {
             let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(*limit)));
