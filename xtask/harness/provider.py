@@ -92,7 +92,9 @@ class Provider(ThreadingHTTPServer):
         whole, events = write(reply, str(len(self.asked)))
         if not streams:
             return Raw.json(200, whole)
-        return Raw(200, [_event(event) for event in events], {"content-type": "text/event-stream"})
+        return Raw(
+            200, [event_bytes(event) for event in events], {"content-type": "text/event-stream"}
+        )
 
 
 def model_bridge(name: str, kind: str, base_url: str) -> Config:
@@ -100,7 +102,7 @@ def model_bridge(name: str, kind: str, base_url: str) -> Config:
     return {"name": name, "type": kind, "config": config}
 
 
-def _event(event: Any) -> bytes:
+def event_bytes(event: Any) -> bytes:
     if isinstance(event, str):
         return f"data: {event}\n\n".encode()
     name = f"event: {event['type']}\n" if "type" in event else ""
