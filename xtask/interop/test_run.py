@@ -117,18 +117,30 @@ def test_key_from_code_is_scrubbed_from_a_reply(lab):
         ("bots/.env", "bots/shop/agent.py"),
         ("bots/shop/.env", "bots.shop.agent:app"),
         ("bots/live.env", "--env-file=bots/live.env"),
+        (".env.local", "-v"),
+        ("bots/shop/config/live.env", "bots/shop/agent.py"),
     ],
 )
 def test_key_in_dotenv_goes_to_the_url_beside_it(lab, file, word):
     provider = Provider(lab, in_turn(Say("hi")))
-    (lab.dir / "bots/shop").mkdir(parents=True)
+    (lab.dir / "bots/shop/config").mkdir(parents=True)
     (lab.dir / "bots/shop/agent.py").touch()
     (lab.dir / ".env").write_text("OPENAI_BASE_URL=${HTTPS_PROXY}\nOPENAI_API_KEY=another-key\n")
+    (lab.dir / ".env.example").write_text("OPENAI_BASE_URL=http://localhost:1\n")
     (lab.dir / file).write_text(f"OPENAI_BASE_URL={provider.url}/v1\nOPENAI_API_KEY='{KEY}'\n")
     # Should the file be missed, the request ends at this proxy.
     proxy = {"HTTPS_PROXY": Provider(lab, in_turn(Raw.json(502, {}))).url}
     run(lab, proxy, *POST, "chat/completions", KEY, word)
     assert len(provider.asked) == recorded(lab)[0]["run"]["model_calls"] == 1
+
+
+def test_url_of_an_anthropic_profile_is_not_hidden(lab):
+    configs = lab.dir / ".config/anthropic/configs"
+    configs.mkdir(parents=True)
+    (configs / "default.json").write_text('{"base_url": "http://localhost:1"}')
+    show = ("sh", "-c", "echo ${ANTHROPIC_BASE_URL-unset}")
+    assert run(lab, {}, *show).stdout == "unset\n"
+    assert "127.0.0.1" in run(lab, {"ANTHROPIC_API_KEY": KEY}, *show).stdout
 
 
 def test_nested_runs_each_hold_the_call(lab):

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use pillion_journal::secrets::scrub;
 use pillion_wire::{Code, Error};
@@ -80,6 +80,16 @@ pub fn status_error(status: StatusCode, body: &str) -> Error {
         message.extend(body.chars().take(QUOTED_CHARS));
     }
     Error::new(code, message).with_cause("status", status.as_u16())
+}
+
+/// How long a server asks its client to wait, up to an hour. A date is not read.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let read = |name, per_second: f64| {
+        let number: f64 = headers.get(name)?.to_str().ok()?.parse().ok()?;
+        Duration::try_from_secs_f64(number / per_second).ok()
+    };
+    let wait = read("retry-after-ms", 1000.0).or_else(|| read("retry-after", 1.0))?;
+    Some(wait.min(Duration::from_secs(3600)))
 }
 
 /// What a failure to send a request or to read its reply means on the bus.
@@ -155,6 +165,8 @@ fn builder(roots: bool, local: bool, follows: bool) -> ClientBuilder {
         .user_agent(concat!("pillion/", env!("CARGO_PKG_VERSION")))
         .redirect(if follows { redirects } else { Policy::none() })
         .referer(false)
+        // Only HTTP/2 has anything for it to repeat, and it would copy every request.
+        .retry(reqwest::retry::never())
         .connect_timeout(Duration::from_secs(10));
     let builder =
         if roots { builder.tls_certs_merge(tls::trusted()) } else { builder.tls_certs_only([]) };

@@ -1,14 +1,15 @@
 //! The `.env` files that a program may load. Their loaders leave a variable alone that is already
 //! set, so ours would hide a URL in one, and the key beside that URL would go to the wrong provider.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, ensure};
+use pillion_chat::door::keys;
 use pillion_edge::client::parse_url;
 
-use super::gateway::{Detour, keys};
+use super::gateway::Detour;
 
 /// The default is for a program that is known to load none.
 #[derive(Default)]
@@ -16,22 +17,33 @@ pub struct Dotenv(Option<Vec<File>>);
 
 type File = HashMap<String, String>;
 
+/// Where a project keeps the files that it loads by their path.
+const CLOSE_BY: [&str; 7] = ["", "conf", "config", "configs", "env", "envs", "secrets"];
+
 impl Dotenv {
-    /// The files that `command` names, and the nearest above the working folder and above each
-    /// script, module or folder that it names.
+    /// The files that `command` names, and for the working folder and each script, module or folder
+    /// that it names, the nearest `.env` above it and the likes of one close by.
     pub fn find(command: &[OsString]) -> Self {
         let here = std::env::current_dir().unwrap_or_default();
         let named = command.iter().filter_map(|word| word.to_str()).flat_map(paths);
         let starts = named.map(|path| here.join(path)).chain([here.clone()]);
-        let nearest = |start: PathBuf| {
-            let start = start.canonicalize().ok()?;
-            let name = start.file_name().unwrap_or_default().to_string_lossy();
-            let itself = name.split('.').any(|part| part == "env").then(|| start.clone());
+        let mut files = Vec::new();
+        let mut folders = BTreeSet::new();
+        for start in starts.filter_map(|start| start.canonicalize().ok()) {
+            let itself = is_named_so(&start).then(|| start.clone());
             let above = start.ancestors().map(|folder| folder.join(".env"));
-            itself.into_iter().chain(above).find(|path| path.is_file())
-        };
+            let nearest = itself.into_iter().chain(above).find(|path| path.is_file());
+            let around = [Some(&start), nearest.as_ref()].into_iter().flatten();
+            folders.extend(
+                around.filter_map(|it| Some(it.ancestors().find(|it| it.is_dir())?.to_owned())),
+            );
+            files.extend(nearest);
+        }
+        let folders = folders.iter().flat_map(|folder| CLOSE_BY.map(|name| folder.join(name)));
+        let entries = folders.filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+        let likes = entries.map(|entry| entry.path()).filter(|path| is_in_use(path));
         let mut seen = HashSet::new();
-        let files = starts.filter_map(nearest).filter(|path| seen.insert(path.clone()));
+        let files = files.into_iter().chain(likes).filter(|path| seen.insert(path.clone()));
         Self(Some(files.map(|path| read(&path)).collect()))
     }
 
@@ -54,20 +66,24 @@ impl Dotenv {
         current: impl Fn(&str) -> Option<String>,
     ) -> anyhow::Result<Vec<Detour>> {
         let exported = key_names.iter().any(|name| current(name).is_some());
-        let (mut detours, mut urls) = (Vec::new(), HashMap::new());
+        let url_in = |file: &File| url_names.iter().find_map(|name| file.get(*name).cloned());
+        let keys_in = |file: &File| -> Vec<_> {
+            key_names.iter().filter_map(|name| file.get(*name).cloned()).collect()
+        };
+        let mut detours = Vec::new();
         for file in self.0.iter().flatten() {
-            let Some(url) = url_names.iter().find_map(|name| file.get(*name)) else { continue };
-            let own: Vec<_> =
-                key_names.iter().filter_map(|name| file.get(*name).cloned()).collect();
-            let one_url = own.iter().all(|key| *urls.entry(key.clone()).or_insert(url) == url);
+            let (Some(url), own) = (url_in(file), keys_in(file)) else { continue };
+            let shares = |other: &&File| keys_in(other).iter().any(|key| own.contains(key));
+            let mut sharing = self.0.iter().flatten().filter(shares);
+            let one_url = sharing.all(|other| url_in(other).as_ref() == Some(&url));
             ensure!(
                 !own.is_empty() && !exported && one_url,
                 "a .env file sets it, and the program may not read that; export it to have calls recorded"
             );
             detours.push(Detour {
-                url: parse_url(url).context("its value in .env is no URL")?,
+                url: parse_url(&url).context("its value in .env is no URL")?,
                 applies: Box::new(move |headers| {
-                    keys(headers).any(|key| own.iter().any(|own| own == key))
+                    keys::of(headers).any(|key| own.iter().any(|own| own == key))
                 }),
             });
         }
@@ -80,6 +96,22 @@ fn paths(word: &str) -> [String; 3] {
     let word = word.rsplit('=').next().unwrap_or_default();
     let module = word.split(':').next().unwrap_or_default().replace('.', "/");
     [word.into(), format!("{module}.py"), module]
+}
+
+fn name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+fn is_named_so(path: &Path) -> bool {
+    name(path).split('.').any(|part| part == "env")
+}
+
+/// Whether `path` is such as `.env.local` or `live.env`, and no pattern for one.
+fn is_in_use(path: &Path) -> bool {
+    let name = name(path);
+    (name.starts_with(".env.") || name.ends_with(".env"))
+        && !["example", "sample", "template", ".dist"].iter().any(|word| name.contains(word))
+        && path.is_file()
 }
 
 fn read(path: &Path) -> File {

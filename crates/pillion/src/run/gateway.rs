@@ -1,31 +1,24 @@
 //! A loopback port of unguessable URLs, each of which stands in for one server that a program calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use pillion_bus::Registration;
-use pillion_chat::door::{Door, Guard, Passthrough};
+use pillion_chat::door::{Door, Guard, Passthrough, keys};
 use pillion_edge::auth::{Auth, ExposeSecret, mint};
 use pillion_edge::client::Url;
 use pillion_edge::context::RUN_ID;
 use pillion_edge::server::{Access, Request, Response, Routes, Server, Serving};
 use pillion_edge::{Dialect, Failure};
-use pillion_journal::secrets;
 use pillion_wire::{Name, RunId};
 use reqwest::header::HeaderMap;
 
 use super::mcp::http::Remote;
 use crate::Node;
-
-/// A shorter key is a placeholder for a local server, such as `none`, and an ordinary word too.
-const SHORTEST_KEY: usize = 8;
-
-/// Each key that is scrubbed by value costs time, and a service may be given one by every user.
-const MOST_KEYS: usize = 256;
 
 /// Serves until it is dropped.
 pub struct Gateway {
@@ -60,7 +53,6 @@ struct Shared {
     address: SocketAddr,
     door: Door,
     routes: RwLock<HashMap<String, Arc<Route>>>,
-    keys: Mutex<HashSet<String>>,
     model_calls: AtomicU64,
 }
 
@@ -84,9 +76,8 @@ impl Gateway {
         // No route here looks at a token.
         let auth = Auth::disabled(&node.config.project, node.journal.clone());
         let server = Server::bind((Ipv4Addr::LOCALHOST, 0).into(), auth, None)?;
-        let (routes, keys, model_calls) = Default::default();
-        let shared =
-            Arc::new(Shared { address: server.address(), door, routes, keys, model_calls });
+        let (routes, model_calls) = Default::default();
+        let shared = Arc::new(Shared { address: server.address(), door, routes, model_calls });
 
         let mut routes = Routes::default();
         let mut group = routes.group(Dialect::BUS, Arc::clone(&shared));
@@ -113,18 +104,8 @@ impl Gateway {
 }
 
 impl Pass {
-    /// The base URL to use in place of `upstream`.
+    /// The base URL to use in place of `upstream`. A request that takes no detour must pass `guard`.
     pub fn model_url(
-        &mut self,
-        provider: Provider,
-        upstream: Url,
-        detour: Option<Detour>,
-    ) -> String {
-        self.guarded_url(provider, upstream, detour.into_iter().collect(), |_| Ok(()))
-    }
-
-    /// The same, where a request that takes no detour must pass `guard`.
-    pub fn guarded_url(
         &mut self,
         provider: Provider,
         upstream: Url,
@@ -161,17 +142,6 @@ impl Pass {
         self.secrets.push(secret);
         url
     }
-
-    /// Keeps a provider's key out of the record and the log, wherever it turns up.
-    pub fn protect(&self, key: &str) {
-        self.shared.protect(key);
-    }
-}
-
-/// The keys that a request carries.
-pub fn keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let names = ["authorization", "x-api-key", "api-key"].into_iter();
-    names.filter_map(|name| headers.get(name)?.to_str().ok()?.rsplit(' ').next())
 }
 
 impl Drop for Pass {
@@ -198,7 +168,7 @@ impl Shared {
         let found = self.find(uri.path());
         let (route, path) =
             found.ok_or_else(|| Failure::not_found("no running agent has this URL"))?;
-        keys(&request.head.headers).for_each(|key| self.protect(key));
+        keys::of(&request.head.headers).for_each(keys::protect);
         let door = match &route.upstream {
             Upstream::Model(usual, detours) => {
                 let taken = detours.iter().find(|(applies, _)| applies(&request.head.headers));
@@ -219,13 +189,5 @@ impl Shared {
         let route = self.routes.read().get(secret).cloned()?;
         let below = path.strip_prefix(&route.base)?;
         (below.is_empty() || below.starts_with('/')).then_some((route, below))
-    }
-
-    fn protect(&self, key: &str) {
-        let mut keys = self.keys.lock();
-        if key.len() >= SHORTEST_KEY && keys.len() < MOST_KEYS && !keys.contains(key) {
-            secrets::register(key);
-            keys.insert(key.to_owned());
-        }
     }
 }

@@ -1,12 +1,16 @@
 //! The variables by which providers' clients learn where to connect.
 
-use pillion_chat::door::Guard;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use pillion_chat::door::{Guard, keys};
 use pillion_edge::client::parse_url;
 use pillion_wire::Error;
 use reqwest::header::HeaderMap;
 
 pub use super::dotenv::Dotenv;
-use super::gateway::{Pass, Provider, keys};
+use super::gateway::{Pass, Provider};
+use super::launch::read_json;
 
 pub const OPENAI: &str = "https://api.openai.com/v1";
 pub const ANTHROPIC: &str = "https://api.anthropic.com";
@@ -26,7 +30,7 @@ pub fn redirect(
     let current = |name: &str| current(name).filter(|value| !value.trim().is_empty());
     let either = |name: &str| current(name).or_else(|| dotenv.get(name));
     let all_keys = [Provider::OpenAi, Provider::Anthropic].into_iter().flat_map(key_names);
-    all_keys.copied().filter_map(either).for_each(|key| pass.protect(&key));
+    all_keys.copied().filter_map(either).for_each(|key| keys::protect(&key));
 
     // Azure's clients take OpenAI's variables before their own, or refuse to have both.
     let only_azure =
@@ -49,9 +53,12 @@ pub fn redirect(
         let guard: Guard = if guessed { own_keys_only(provider) } else { |_| Ok(()) };
         let Some(url) = set.or(default.map(String::from)) else { continue };
         let mut redirected = || {
+            let hidden =
+                guessed && provider == Provider::Anthropic && profile_url(current).is_some();
+            ensure!(!hidden, "your Anthropic profile has a URL; export it to have calls recorded");
             let unset = names.iter().take_while(|name| current(name).is_none()).count();
             let detours = dotenv.detours(&names[..unset], key_names(provider), current)?;
-            anyhow::Ok(pass.guarded_url(provider, parse_url(&url)?, detours, guard))
+            anyhow::Ok(pass.model_url(provider, parse_url(&url)?, detours, guard))
         };
         match redirected() {
             Ok(url) => variables.push((names[0].into(), url)),
@@ -59,6 +66,19 @@ pub fn redirect(
         }
     }
     variables
+}
+
+/// Another server that the active profile of Anthropic's clients names. Our variable would hide it.
+fn profile_url(current: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let has_key = key_names(Provider::Anthropic).iter().any(|name| current(name).is_some());
+    let usual = || Some(std::env::home_dir()?.join(".config/anthropic"));
+    let folder = current("ANTHROPIC_CONFIG_DIR").map(PathBuf::from).or_else(usual)?;
+    let chosen = || std::fs::read_to_string(folder.join("active_config")).ok();
+    let name = current("ANTHROPIC_PROFILE").or_else(chosen).filter(|it| !it.trim().is_empty());
+    let file = format!("configs/{}.json", name.as_deref().unwrap_or("default").trim());
+    let profile = read_json(&folder.join(file)).ok()?;
+    let url = profile["base_url"].as_str()?.trim_end_matches('/');
+    (!has_key && !["", ANTHROPIC].contains(&url)).then(|| url.into())
 }
 
 /// The variables that leave a program no provider but `nowhere`, and no real key.
@@ -91,7 +111,7 @@ pub fn offline(
 /// found. So it gets no request whose key is plainly another server's.
 fn own_keys_only(provider: Provider) -> Guard {
     fn check(headers: &HeaderMap, variable: &str, is_own: fn(&str) -> bool) -> Result<(), Error> {
-        let mut keys = keys(headers).peekable();
+        let mut keys = keys::of(headers).peekable();
         if keys.peek().is_some() && keys.all(is_own) {
             return Ok(());
         }

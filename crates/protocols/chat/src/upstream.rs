@@ -15,6 +15,9 @@ pub const TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long a model may be silent. The providers' own clients wait this long.
 pub const PATIENCE: Duration = Duration::from_secs(600);
 
+/// About the most bytes that are gathered into one frame.
+const BATCH: usize = 32 << 10;
+
 /// A response whose body is still to come. Dropping it closes the connection.
 pub struct Upstream {
     pub response: Response,
@@ -37,6 +40,24 @@ impl Upstream {
     /// The next bytes of the body. Cancelling this future loses none.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
         within(self.patience, self.response.chunk()).await?.map_err(|error| network_error(&error))
+    }
+
+    /// Adds to `bytes` the chunks that have come with them, so that all share a frame and a write.
+    /// Gives the end of the body, or its error, if that has come too.
+    pub async fn gather(&mut self, bytes: &mut Vec<u8>) -> Option<Result<Option<Bytes>, Error>> {
+        while bytes.len() < BATCH {
+            // The connection's own task hands them over one by one, so it has to get a turn.
+            let next = tokio::select! {
+                biased;
+                next = self.response.chunk() => next,
+                () = tokio::task::yield_now() => break,
+            };
+            match next {
+                Ok(Some(more)) => bytes.extend_from_slice(&more),
+                end => return Some(end.map_err(|error| network_error(&error))),
+            }
+        }
+        None
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pillion_bus::{Bus, Call};
 use pillion_chat::assemble::Completion;
-use pillion_chat::client::{Message, Model, Prompt, is_swap};
+use pillion_chat::client::{Model, Prompt, is_swap};
 use pillion_wire::{Code, Error, Name};
 use serde_json::json;
 
@@ -13,9 +13,12 @@ use crate::progress::Progress;
 use crate::tools::Toolbox;
 use crate::{Agent, Outcome, Report, Usage};
 
-/// The waits before a model that is busy or down is asked again. Giving up would waste every step
-/// so far, and the caller's own retry would run the tools again.
+/// The waits before a model that is busy or down is asked again, unless it names its own. Giving up
+/// would waste every step so far, and the caller's own retry would run the tools again.
 const RETRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+
+/// The longest wait that a provider may ask for, as in its own clients.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 pub struct Conversation<'a> {
     agent: &'a Agent,
@@ -64,7 +67,6 @@ impl<'a> Conversation<'a> {
                 Ok(reply) => reply,
                 Err(error) => return Outcome::ModelFailed(error),
             };
-            self.count(&reply);
             if let Some(outcome) = ending(&reply) {
                 let idle = steps == 0 && reply.text.trim().is_empty() && patience.is_some();
                 self.said = reply.text;
@@ -86,7 +88,7 @@ impl<'a> Conversation<'a> {
             if let Some(outcome) = futile {
                 return outcome;
             }
-            self.prompt.messages.push(Message::from(&reply));
+            self.prompt.messages.push(reply.into());
             self.prompt.messages.extend(results);
         }
     }
@@ -105,7 +107,10 @@ impl<'a> Conversation<'a> {
             };
             // Text that has been passed on cannot be taken back.
             let worth_it = error.retryable && error.code != Code::AgentTimeout && !has_spoken;
-            match waits.next().filter(|_| worth_it) {
+            let asked =
+                error.cause.as_ref().and_then(|cause| cause.get("retry_after_ms")?.as_u64());
+            let wait = waits.next().map(|usual| asked.map_or(usual, Duration::from_millis));
+            match wait.filter(|wait| worth_it && *wait <= LONGEST_WAIT) {
                 Some(wait) => tokio::time::sleep(wait).await,
                 None => return Err(error),
             }
@@ -150,40 +155,37 @@ impl<'a> Conversation<'a> {
                 listener.delta(json!({"delta": format!("{gap}{piece}")})).await?;
             }
         }
-        answer.finish().await
+        let asked = answer.asked();
+        let reply = answer.finish().await?;
+        self.count(asked, &reply);
+        Ok(reply)
     }
 
-    fn count(&mut self, reply: &Completion) {
+    fn count(&mut self, asked: usize, reply: &Completion) {
         let usage = &mut self.usage;
         usage.steps += 1;
         if let Some(reported) = reply.usage {
             usage.input_tokens = usage.input_tokens.saturating_add(reported.input_tokens);
             usage.output_tokens = usage.output_tokens.saturating_add(reported.output_tokens);
-            return;
+        } else {
+            let calls: usize = reply.tool_calls.iter().map(|call| call.arguments.len()).sum();
+            self.estimated += (asked + reply.text.len() + calls) as u64 / 4;
         }
-        let Prompt { system, messages, tools, .. } = &self.prompt;
-        let tools = tools.iter().map(|t| t.description.len() + t.parameters.to_string().len());
-        let messages = messages.iter().map(size).sum::<usize>() + size(&reply.into());
-        let bytes = system.as_ref().map_or(0, String::len) + tools.sum::<usize>() + messages;
-        self.estimated += bytes as u64 / 4;
     }
 }
 
-/// How the task ends with this reply, if it does.
+/// How the task ends with this reply, if it does. The calls of a reply that was cut off or has been
+/// withdrawn are not run: their arguments may be only a part of what the model meant.
 fn ending(reply: &Completion) -> Option<Outcome> {
     match reply.finish_reason.as_deref() {
         _ if reply.is_refusal() => Some(Outcome::Refused),
-        _ if !reply.tool_calls.is_empty() => None,
-        Some("length" | "max_tokens" | "model_context_window_exceeded") => Some(Outcome::Truncated),
-        _ => Some(Outcome::Completed),
-    }
-}
-
-fn size(message: &Message) -> usize {
-    match message {
-        Message::User(text) | Message::ToolResult { content: text, .. } => text.len(),
-        Message::Assistant { text, tool_calls } => {
-            text.len() + tool_calls.iter().map(|call| call.arguments.len()).sum::<usize>()
+        Some("length" | "max_tokens" | "model_context_window_exceeded" | "server_timeout") => {
+            Some(Outcome::Truncated)
         }
+        Some("schema_enforcement_failed") => {
+            Some(Outcome::ModelFailed(Error::unavailable("its reply does not fit the schema")))
+        }
+        Some("pause_turn" | "compaction") => None,
+        _ => reply.tool_calls.is_empty().then_some(Outcome::Completed),
     }
 }

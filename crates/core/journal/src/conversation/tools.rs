@@ -13,7 +13,7 @@ use crate::json::{self, Json, Object};
 use crate::redact;
 
 /// A tool's name and arguments, apart from how they were written down.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Signature {
     name: String,
     arguments: Value,

@@ -19,36 +19,28 @@ pub fn redirect(launch: &mut Launch, arguments: usize, pass: &mut Pass) -> anyho
     let config = Layers::read(launch)?;
     let (key, url) = match config.text(&["model_provider"]).unwrap_or("openai") {
         "openai" => {
-            let url = match config.text(&["openai_base_url"]).filter(|url| !url.is_empty()) {
-                Some(url) => pass.model_url(Provider::OpenAi, parse_url(url)?, None),
-                None => by_login(pass)?,
-            };
+            let url = config.text(&["openai_base_url"]).filter(|url| !url.is_empty());
             ("openai_base_url".into(), url)
         }
         id => {
             let url = config.text(&["model_providers", id, "base_url"]);
-            let url =
-                url.with_context(|| format!("the provider {id} has no base_url in the config"))?;
+            ensure!(url.is_some(), "the provider {id} has no base_url in the config");
             ensure!(!id.contains('.'), "-c cannot name the provider {id}");
-            (
-                format!("model_providers.{id}.base_url"),
-                pass.model_url(Provider::OpenAi, parse_url(url)?, None),
-            )
+            (format!("model_providers.{id}.base_url"), url)
         }
     };
+    // Each kind of login has its own host. The request shows which one is in use, also when it is
+    // kept in a keyring or is made after the start.
+    let by_key =
+        Detour { url: parse_url(OPENAI)?, applies: Box::new(|headers| !is_subscription(headers)) };
+    let detours = Vec::from_iter(url.is_none().then_some(by_key));
+    let url = parse_url(url.unwrap_or(CHATGPT))?;
+    let url = pass.model_url(Provider::OpenAi, url, detours, |_| Ok(()));
     // The last one counts, and those after a subcommand may hide those before it.
     let at = launch.options(&["-c", "--config"]).last().map_or(arguments, |(words, _)| words.end);
     launch.command.splice(at..at, ["-c".into(), format!("{key}=\"{url}\"").into()]);
     launch.set(variables::bypass_proxy(variables::ours));
     Ok(())
-}
-
-/// Each kind of login has its own host. The request shows which one is in use, also when it is kept
-/// in a keyring or is made after the start.
-fn by_login(pass: &mut Pass) -> anyhow::Result<String> {
-    let detour =
-        Detour { url: parse_url(OPENAI)?, applies: Box::new(|headers| !is_subscription(headers)) };
-    Ok(pass.model_url(Provider::OpenAi, parse_url(CHATGPT)?, Some(detour)))
 }
 
 fn is_subscription(headers: &HeaderMap) -> bool {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream;
+use pillion_chat::assemble;
 use pillion_chat::door::end_to_end;
 use pillion_edge::Failure;
 use pillion_edge::client::{self, Url, for_url, network_error, read_body, status_error};
@@ -48,7 +49,7 @@ impl Remote {
         let (status, headers) = (reply.status(), passed_on(reply.headers()));
         let kind = headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
         let body = if tap.is_idle() || kind.starts_with(b"text/event-stream") {
-            let events = Events { reply, tap, cut: false, line: Vec::new(), data: Vec::new() };
+            let events = Events { reply, tap, cut: false, parser: Default::default(), held: 0 };
             Body::from_stream(stream::try_unfold(events, Events::next))
         } else {
             let whole = match read_body(reply, MAX_MESSAGE).await {
@@ -71,8 +72,9 @@ struct Events {
     tap: Arc<Tap>,
     /// Whether we have ended the stream in the server's place.
     cut: bool,
-    line: Vec<u8>,
-    data: Vec<u8>,
+    parser: assemble::Events,
+    /// About how many bytes have come since the last event.
+    held: usize,
 }
 
 impl Events {
@@ -95,17 +97,13 @@ impl Events {
             }
             Err(error) => return Err(broken(&self.tap, network_error(&error)).await),
         };
-        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-            if self.line.len() + self.data.len() <= MAX_MESSAGE {
-                self.line.extend_from_slice(piece);
-            }
-            if piece.ends_with(b"\n") {
-                let line = std::mem::take(&mut self.line);
-                self.data.extend_from_slice(line.strip_prefix(b"data:").unwrap_or_default());
-                if line.trim_ascii().is_empty() {
-                    self.tap.answered(&std::mem::take(&mut self.data)).await;
-                }
-            }
+        self.held += chunk.len();
+        for data in self.parser.push(chunk.clone()).into_iter().flatten() {
+            self.held = 0;
+            self.tap.answered(data.as_bytes()).await;
+        }
+        if self.held > MAX_MESSAGE {
+            (self.parser, self.held) = Default::default();
         }
         Ok(Some((chunk.into(), self)))
     }

@@ -59,7 +59,7 @@ struct Choice {
     finish_reason: Option<Value>,
     calls: Vec<Value>,
     /// Where in `calls` the call with each `index` is.
-    places: BTreeMap<Option<u64>, usize>,
+    places: BTreeMap<u64, usize>,
 }
 
 impl Fold for Stream {
@@ -125,19 +125,22 @@ impl Choice {
         }
     }
 
-    /// Some providers give every call the same `index`, or none, so a new id also starts a call.
+    /// Some providers give every call the same `index`, so a new id also starts a call. A part with
+    /// neither belongs to the last call.
     fn take_call(&mut self, mut part: Value) {
         let index = remove(&mut part, "index").as_u64();
         let id = part["id"].as_str().filter(|id| !id.is_empty());
-        let same = |place: &&usize| {
-            let known = self.calls[**place]["id"].as_str();
+        let same = |place: &usize| {
+            let known = self.calls[*place]["id"].as_str();
             id.zip(known).is_none_or(|(id, known)| id == known)
         };
-        let place = self.places.get(&index).filter(same).copied().unwrap_or_else(|| {
+        let known =
+            index.map_or(self.calls.len().checked_sub(1), |at| self.places.get(&at).copied());
+        let place = known.filter(same).unwrap_or_else(|| {
             self.calls.push(json!({"type": "function"}));
             self.calls.len() - 1
         });
-        self.places.insert(index, place);
+        self.places.extend(index.map(|index| (index, place)));
         let call = &mut self.calls[place];
         for kind in ["function", "custom"] {
             if let tool @ Value::Object(_) = remove(&mut part, kind) {

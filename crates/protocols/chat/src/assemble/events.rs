@@ -11,17 +11,20 @@ use parking_lot::Mutex;
 use pillion_wire::Error;
 use sse_stream::SseByteStream;
 
+/// Reads server-sent events from bytes that go on elsewhere.
 pub struct Events {
     input: Input,
     parser: SseByteStream<Input>,
 }
 
-impl Events {
-    pub fn new() -> Self {
+impl Default for Events {
+    fn default() -> Self {
         let input = Input::default();
         Self { parser: SseByteStream::new(input.clone()), input }
     }
+}
 
+impl Events {
     /// The data of each event that `bytes` completes.
     pub fn push(&mut self, bytes: Bytes) -> Vec<Result<String, Error>> {
         *self.input.0.lock() = Some(bytes);

@@ -63,7 +63,7 @@ impl Fold for Stream {
                 let (block, input) = self.blocks.entry(index).or_default();
                 *text += delta["text"].as_str().unwrap_or_default();
                 *input += delta["partial_json"].as_str().unwrap_or_default();
-                for key in ["text", "thinking", "signature"] {
+                for key in ["text", "thinking"] {
                     if let more @ Value::String(_) = remove(&mut delta, key) {
                         append(field(block, key), more);
                     }
@@ -71,7 +71,14 @@ impl Fold for Stream {
                 if let citation @ Value::Object(_) = remove(&mut delta, "citation") {
                     append(field(block, "citations"), vec![citation].into());
                 }
+                // These come whole.
+                for key in ["signature", "content", "encrypted_content"] {
+                    if let whole @ Value::String(_) = remove(&mut delta, key) {
+                        *field(block, key) = whole;
+                    }
+                }
             }
+            "content_block_stop" if event["incomplete"] == true => drop(self.blocks.remove(&index)),
             "message_delta" => {
                 update(&mut self.body, delta);
                 update(field(&mut self.body, "usage"), remove(&mut event, "usage"));

@@ -7,9 +7,9 @@ mod messages;
 mod responses;
 
 use bytes::Bytes;
+use http::StatusCode;
 use http::header::CONTENT_ENCODING;
-use http::{HeaderValue, StatusCode};
-use pillion_edge::client::status_error;
+use pillion_edge::client::{retry_after, status_error};
 pub use pillion_journal::derive::ToolCall;
 use pillion_wire::Error;
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,8 @@ use serde_json::Value;
 use crate::call::Api;
 use crate::reply::Head;
 use crate::{BODY_LIMIT, encoding};
-pub(crate) use events::Events;
+pub use events::Events;
+pub(crate) use responses::hosted_results;
 
 /// What a model said, in no dialect. Of several choices, this is the first.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +38,8 @@ pub struct Completion {
     /// The provider's JSON, with its `id` and `model`. A stream is folded into the shape that the
     /// same reply has when it is not streamed.
     pub body: Value,
+    /// The model target that said it, where [`client`](crate::client) has asked.
+    pub(crate) target: String,
 }
 
 /// What a call cost, in tokens.
@@ -52,7 +55,7 @@ pub struct Usage {
 
 impl Completion {
     /// Reads a reply that was not streamed.
-    pub fn from_body(api: Api, body: Value) -> Self {
+    pub(crate) fn from_body(api: Api, body: Value) -> Self {
         let read = match api {
             Api::Chat => chat::read(&body),
             Api::Responses => responses::read(&body),
@@ -72,7 +75,7 @@ impl Completion {
     }
 
     /// The text and tool calls of one entry of a request's `messages` or `input`.
-    pub fn from_turn(api: Api, turn: &Value) -> Self {
+    pub(crate) fn from_turn(api: Api, turn: &Value) -> Self {
         let mut completion = Self::default();
         match api {
             Api::Chat => chat::read_turn(turn, &mut completion),
@@ -87,8 +90,6 @@ impl Completion {
 /// compressed or not. It reads at most [`BODY_LIMIT`] of them.
 pub struct Assembler {
     api: Api,
-    status: StatusCode,
-    coding: Option<HeaderValue>,
     size: usize,
     /// What cannot be read before it is whole.
     held: Vec<Bytes>,
@@ -98,18 +99,20 @@ pub struct Assembler {
 
 enum Form {
     Undecided,
+    /// JSON with status 200.
     Whole,
+    /// An error, or compressed.
+    Other(Box<Head>),
     Stream(Box<Events>, Box<dyn Fold>),
 }
 
 impl Assembler {
     /// Starts on the reply that has this head.
     pub fn new(api: Api, head: &Head) -> Self {
-        let coding = head.headers.get(CONTENT_ENCODING).filter(|name| *name != "identity").cloned();
-        let status = head.status;
-        let form =
-            if coding.is_none() && status.is_success() { Form::Undecided } else { Form::Whole };
-        Self { api, status, coding, size: 0, held: Vec::new(), form, failure: None }
+        let plain = head.headers.get(CONTENT_ENCODING).is_none_or(|name| name == "identity");
+        let usual = plain && head.status.is_success();
+        let form = if usual { Form::Undecided } else { Form::Other(Box::new(head.clone())) };
+        Self { api, size: 0, held: Vec::new(), form, failure: None }
     }
 
     /// Takes the next bytes, and gives the text that a stream has gained by them.
@@ -124,7 +127,7 @@ impl Assembler {
             self.form = match bytes.iter().find(|byte| byte.is_ascii_graphic()) {
                 None => Form::Undecided,
                 Some(b'{' | b'[') => Form::Whole,
-                Some(_) => Form::Stream(Box::new(Events::new()), new_fold(self.api)),
+                Some(_) => Form::Stream(Box::default(), new_fold(self.api)),
             };
         }
         let mut text = String::new();
@@ -141,7 +144,7 @@ impl Assembler {
     }
 
     /// Whether a stream's closing event has come.
-    pub fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         matches!(&self.form, Form::Stream(_, fold) if fold.is_over())
     }
 
@@ -159,12 +162,16 @@ impl Assembler {
         }
         let mut completion = match self.form {
             Form::Stream(_, fold) => Completion::from_body(self.api, fold.into_body()),
-            _ => {
-                let (body, decoded) =
-                    encoding::decode(self.coding.as_ref(), self.held.concat().into());
+            Form::Other(head) => {
+                let coding = head.headers.get(CONTENT_ENCODING);
+                let (body, decoded) = encoding::decode(coding, self.held.concat().into());
                 self.failure = self.failure.or(decoded.err());
-                read_whole(self.api, self.status, self.coding.is_some(), body)
+                read_other(self.api, &head, body)
             }
+            Form::Undecided | Form::Whole => match parse(&self.held.concat()) {
+                Ok(json) => Completion::from_body(self.api, json),
+                Err(error) => Completion { failure: Some(malformed(error)), ..Default::default() },
+            },
         };
         completion.failure = self.failure.or(completion.failure);
         completion
@@ -215,19 +222,29 @@ fn take(fold: &mut dyn Fold, data: &str, text: &mut String) -> Result<(), Error>
     Ok(())
 }
 
-fn read_whole(api: Api, status: StatusCode, was_compressed: bool, body: Bytes) -> Completion {
-    if was_compressed {
-        let mut plain = Assembler::new(api, &Head { status, ..Head::default() });
+/// Reads a body that has been decompressed, or is an error.
+fn read_other(api: Api, head: &Head, body: Bytes) -> Completion {
+    if head.status.is_success() {
+        let mut plain = Assembler::new(api, &Head::default());
         plain.push(body);
         return plain.finish();
     }
-    let json = serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&body));
-    let failure = match json {
-        Ok(json) if status.is_success() => return Completion::from_body(api, json),
-        Err(ref error) if status.is_success() => malformed(error),
-        _ => status_error(status, &String::from_utf8_lossy(&body)),
-    };
-    Completion { failure: Some(failure), body: json.unwrap_or_default(), ..Completion::default() }
+    // What is worth a retry, and when, is as in the providers' own clients.
+    let mut error = status_error(head.status, &String::from_utf8_lossy(&body));
+    let told = head.headers.get("x-should-retry").and_then(|told| told.to_str().ok()?.parse().ok());
+    error.retryable = told.unwrap_or(error.retryable || head.status == StatusCode::CONFLICT);
+    if let Some(wait) = retry_after(&head.headers) {
+        error = error.with_cause("retry_after_ms", wait.as_millis() as u64);
+    }
+    Completion {
+        failure: Some(error),
+        body: parse(&body).unwrap_or_default(),
+        ..Default::default()
+    }
+}
+
+fn parse(body: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body))
 }
 
 /// The error that a provider reports after status 200. `cause.error` holds it as it came.
@@ -240,15 +257,26 @@ fn reported_error(json: &Value) -> Option<Error> {
     let said = error["message"].as_str().or(error.as_str());
     let said = said.map_or_else(|| error.to_string(), String::from);
     let message = format!("the provider reported an error: {said:.500}");
-    Some(Error::unavailable(message).with_cause("error", error.clone()))
+    let passes = ["type", "code"].iter().any(|key| PASSING.iter().any(|kind| error[key] == *kind));
+    Some(Error::unavailable(message).retryable(passes).with_cause("error", error.clone()))
 }
+
+/// The errors that would have had a status worth a retry, had they come before the stream began.
+const PASSING: [&str; 6] = [
+    "api_error",
+    "overloaded_error",
+    "rate_limit_error",
+    "rate_limit_exceeded",
+    "server_error",
+    "timeout_error",
+];
 
 fn malformed(why: impl std::fmt::Display) -> Error {
     Error::transport(format!("the reply is malformed: {why}")).retryable(false)
 }
 
 /// The text of a `content` field, which is a string or a list of parts.
-pub fn content_text(content: &Value) -> String {
+pub(crate) fn content_text(content: &Value) -> String {
     match content {
         Value::String(text) => text.clone(),
         parts => list(parts)

@@ -1,10 +1,10 @@
 //! OpenAI's responses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use super::{Completion, Fold, ToolCall, Usage, append, content_text, field, remove, string};
+use super::{Completion, Fold, ToolCall, Usage, append, content_text, field, list, remove, string};
 
 pub fn read(body: &Value) -> Option<Completion> {
     let reason = body["incomplete_details"]["reason"].as_str().or(body["status"].as_str());
@@ -16,7 +16,16 @@ pub fn read(body: &Value) -> Option<Completion> {
     for item in body["output"].as_array()? {
         read_turn(item, &mut completion);
     }
+    let answered = hosted_results(body);
+    completion.tool_calls.retain(|call| !answered.contains_key(&*call.id));
     Some(completion)
+}
+
+/// The results that a reply gives to its own calls, by `call_id`: the provider has run those tools.
+pub fn hosted_results(body: &Value) -> HashMap<&str, &Value> {
+    let is_result = |item: &&Value| item["type"].as_str().is_some_and(|it| it.ends_with("_output"));
+    let results = list(&body["output"]).filter(is_result);
+    results.filter_map(|item| Some((item["call_id"].as_str()?, item))).collect()
 }
 
 pub fn read_turn(item: &Value, completion: &mut Completion) {
@@ -24,7 +33,7 @@ pub fn read_turn(item: &Value, completion: &mut Completion) {
     if kind == "message" {
         completion.text += &content_text(&item["content"]);
     }
-    // Only a call that the caller must answer has a `call_id`. A built-in tool has no name.
+    // A call without a `call_id` is never the caller's to answer. A built-in tool has no name.
     if let (Some(tool), Some(id)) = (kind.strip_suffix("_call"), item["call_id"].as_str()) {
         let keys = ["arguments", "input", "action", "actions", "operation"];
         completion.tool_calls.push(ToolCall {

@@ -99,7 +99,7 @@ impl<B: Backend> Endpoint<B> {
         let mut upstream = sent.await.map_err(by_contract)?;
         upstream.response = success(upstream.response).await.map_err(by_contract)?;
 
-        let (mut reader, mut events) = (B::Reader::default(), Events::new());
+        let (mut reader, mut events) = (B::Reader::default(), Events::default());
         let (mut text, mut calls, mut raw, mut size) = (String::new(), Vec::new(), Value::Null, 0);
         'body: loop {
             let chunk = upstream.chunk().await?;

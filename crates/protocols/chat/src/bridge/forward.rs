@@ -68,16 +68,18 @@ async fn relay(
     mut next: Option<Bytes>,
     mut assembler: Option<Assembler>,
 ) -> Result<Completion, Error> {
-    while let Some(bytes) = next {
+    while let Some(first) = next {
+        let mut bytes = Vec::from(first);
+        let mut ahead = upstream.gather(&mut bytes).await;
+        let bytes = Bytes::from(bytes);
         let closes = assembler.as_mut().is_some_and(|assembler| {
             let was_over = assembler.is_over();
             assembler.push(bytes.clone());
             assembler.is_over() && !was_over
         });
-        let ahead = match closes {
-            true => tokio::time::timeout(LINGER, upstream.chunk()).await.ok(),
-            false => None,
-        };
+        if closes && ahead.is_none() {
+            ahead = tokio::time::timeout(LINGER, upstream.chunk()).await.ok();
+        }
         reply::send_bytes(call, &bytes).await?;
         next = match ahead {
             Some(next) => next?,

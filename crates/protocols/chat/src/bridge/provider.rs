@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::forward::{forward, forward_plain};
 use super::settings::{BaseUrl, Mappings, json_headers};
-use crate::body::{RequestBody, is_unedited};
+use crate::body::RequestBody;
 use crate::call::{Api, Dialect, ModelCall};
 use crate::upstream::{PATIENCE, TIMEOUT, Upstream, join};
 
@@ -99,10 +99,7 @@ impl Endpoint {
         let ModelCall { api, query, headers: chosen, body } =
             ModelCall::read(call.request(), self.dialect.usual_api())?;
         self.dialect.accept(api, &call.info().target)?;
-        let body = match call.info().extensions.get::<RequestBody>() {
-            Some(read) if is_unedited(&read.json, &body) => read.with_model(&self.model),
-            _ => RequestBody::new(body)?.with_model(&self.model),
-        };
+        let body = RequestBody::of(&body, &call.info().extensions)?.with_model(&self.model);
         let mut headers = self.headers.clone();
         for (name, value) in &chosen {
             // Beta features add up. In any other header, the config has the last word.

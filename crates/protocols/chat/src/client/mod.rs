@@ -68,8 +68,8 @@ impl Model {
         }
         let dialect = target.as_deref().and_then(Dialect::of).unwrap_or(Dialect::OpenAi);
         let api = dialect.usual_api();
-        let mut call =
-            Request::from(ModelCall::new(api, prompt.to_body(dialect, &self.target, stream)));
+        let body = prompt.to_body(dialect, &self.target, stream)?;
+        let (asked, mut call) = (body.len(), Request::from(ModelCall::new(api, body)));
         if let Some(prepare) = &self.prepare {
             call = prepare(call);
         }
@@ -77,6 +77,7 @@ impl Model {
             prompt.tools.iter().map(|tool| (alias(&tool.name).into_owned(), tool.name.clone()));
         Ok(Answer {
             frames: self.bus.stream(&self.target, call).await?,
+            asked,
             api,
             assembler: Some(Assembler::new(api, &Head::default())),
             names: names.collect(),
@@ -99,6 +100,7 @@ pub fn is_swap(error: &Error) -> bool {
 /// A reply on its way. Dropping it cancels the call.
 pub struct Answer {
     frames: Frames,
+    asked: usize,
     api: Api,
     assembler: Option<Assembler>,
     /// The real name behind each alias.
@@ -109,6 +111,11 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// The size of the request, in bytes.
+    pub fn asked(&self) -> usize {
+        self.asked
+    }
+
     /// The next piece of text, or `None` when the reply is over, well or badly: [`Self::finish`]
     /// says which. The pieces add up to the whole text, even if the provider did not stream.
     pub async fn text(&mut self) -> Option<String> {
@@ -131,6 +138,7 @@ impl Answer {
             }
         }
         let mut completion = self.assembler.take()?.finish();
+        completion.target = self.frames.info().target.to_string();
         let rest =
             completion.text.get(self.told..).filter(|rest| !rest.is_empty()).map(String::from);
         for call in &mut completion.tool_calls {

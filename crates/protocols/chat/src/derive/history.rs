@@ -1,6 +1,7 @@
 //! Reads the conversation in a request. Only its last few entries are looked into, so a call costs
 //! little more than finding where each entry ends.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, VecDeque};
 
 use pillion_journal::derive::{self, Fields, ToolCall, ToolResult};
@@ -9,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::typed::typed;
 use crate::assemble::Completion;
+use crate::body::{RequestBody, place};
 use crate::call::Api;
 
 /// How far from the end a result is looked for, where calls and results take turns.
@@ -16,10 +18,9 @@ const LOOK_BACK: usize = 32;
 
 pub struct History<'a> {
     pub api: Api,
-    pub fields: Fields<'a>,
     /// Its messages or input items.
-    pub entries: Vec<&'a RawValue>,
-    body: &'a Payload,
+    pub entries: Vec<&'a str>,
+    body: &'a RequestBody,
 }
 
 /// One turn of the model's, and the results that follow it.
@@ -35,20 +36,28 @@ pub struct Round {
 
 impl<'a> History<'a> {
     /// A plain request names no `api`, so its shape has to tell.
-    pub fn read(api: Option<Api>, body: &'a Payload) -> Self {
-        let fields = Fields::parse(body.as_str());
-        let api = api.unwrap_or_else(|| match fields.get("input") {
+    pub fn read(api: Option<Api>, body: &'a RequestBody) -> Self {
+        let api = api.unwrap_or_else(|| match body.all("input").next() {
             Some(_) => Api::Responses,
-            None if body.as_str().contains(r#""tool_use""#) => Api::Messages,
+            None if body.json.as_str().contains(r#""tool_use""#) => Api::Messages,
             None => Api::Chat,
         });
-        let entries = items(fields.get(history_key(api)));
-        Self { api, fields, entries, body }
+        let entries = body.all(if api == Api::Responses { "input" } else { "messages" }).collect();
+        Self { api, entries, body }
+    }
+
+    /// The JSON of one of the request's other fields.
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        self.body.all(key).next()
+    }
+
+    /// The string under `key`, unless it is blank.
+    pub fn text(&self, key: &str) -> Option<Cow<'a, str>> {
+        derive::string(self.get(key)?).filter(|text| !text.trim().is_empty())
     }
 
     pub fn offers_tools(&self) -> bool {
-        let tools = self.fields.first(&["tools", "functions"]).map_or("", RawValue::get);
-        tools.contains('{')
+        self.get("tools").or(self.get("functions")).is_some_and(|tools| tools.contains('{'))
     }
 
     /// The last thing that a person typed.
@@ -91,14 +100,14 @@ impl<'a> History<'a> {
         }
         let mut calls = HashMap::<_, VecDeque<_>>::new();
         for entry in &entries[round.start..said] {
-            let entry = serde_json::from_str(entry.get()).unwrap_or_default();
+            let entry = serde_json::from_str(entry).unwrap_or_default();
             let turn = Completion::from_turn(self.api, &entry);
             round.text += &turn.text;
             for call in turn.tool_calls {
                 calls.entry(call.id.clone()).or_default().push_back(call);
             }
         }
-        let reply_id = self.fields.text("previous_response_id");
+        let reply_id = self.text("previous_response_id");
         for result in &mut round.results {
             // Ids may repeat, or be missing, so each call is answered once and in order.
             if let Some(call) = calls.get_mut(&result.call.id).and_then(VecDeque::pop_front) {
@@ -112,15 +121,15 @@ impl<'a> History<'a> {
 
     /// Where to cut the body, so that each message, and the tools, are parts of their own.
     pub fn cuts(&self) -> Vec<usize> {
-        cuts(self.body, &self.fields, &self.entries)
+        cuts(&self.body.json, |key| self.get(key), &self.entries)
     }
 
-    fn read_results(&self, entry: &'a RawValue, results: &mut Vec<ToolResult>) {
-        let entry = Fields::of(Some(entry));
+    fn read_results(&self, entry: &'a str, results: &mut Vec<ToolResult>) {
+        let entry = Fields::parse(entry);
         let mut add = |fields: &Fields<'a>, id: &str, output: Option<&RawValue>, failed| {
             let id = fields.text(id).unwrap_or_default().into();
-            let output =
-                output.map_or_else(|| serde_json::json!("").into(), |raw| self.body.slice(raw));
+            let output = output
+                .map_or_else(|| serde_json::json!("").into(), |raw| self.body.json.slice(raw));
             let call = ToolCall { id, ..ToolCall::default() };
             results.push(ToolResult { call, output, failed, ..ToolResult::default() });
         };
@@ -131,7 +140,9 @@ impl<'a> History<'a> {
         } else if matches!(entry.text("role").as_deref(), Some("tool" | "function")) {
             add(&entry, "tool_call_id", entry.get("content"), None);
         } else if self.api == Api::Messages {
-            for block in items(entry.get("content")).into_iter().map(Some).map(Fields::of) {
+            for block in
+                items(entry.get("content").map(RawValue::get)).into_iter().map(Fields::parse)
+            {
                 if block.text("type").is_some_and(|kind| kind == "tool_result") {
                     let failed = block.get("is_error").is_some_and(|flag| flag.get() == "true");
                     add(&block, "tool_use_id", block.get("content"), Some(failed));
@@ -142,13 +153,17 @@ impl<'a> History<'a> {
 }
 
 /// Cuts `body` after each of `entries`, and around the fields that every call of a run repeats.
-pub fn cuts(body: &Payload, fields: &Fields<'_>, entries: &[&RawValue]) -> Vec<usize> {
-    let start = |part: &RawValue| part.get().as_ptr().addr() - body.as_str().as_ptr().addr();
-    let end = |part: &RawValue| start(part) + part.get().len();
+pub fn cuts<'a>(
+    body: &Payload,
+    get: impl Fn(&str) -> Option<&'a str>,
+    entries: &[&str],
+) -> Vec<usize> {
+    let start = |part: &str| place(body.as_str(), part).start;
+    let end = |part: &str| place(body.as_str(), part).end;
     let mut cuts: Vec<_> = entries.iter().map(|entry| end(entry)).collect();
     cuts.extend(entries.first().map(|entry| start(entry)));
     for key in ["tools", "functions", "system", "instructions", "response_format"] {
-        let parts = items(fields.get(key));
+        let parts = items(get(key));
         cuts.extend(parts.first().map(|part| start(part)));
         cuts.extend(parts.into_iter().map(end));
     }
@@ -157,21 +172,18 @@ pub fn cuts(body: &Payload, fields: &Fields<'_>, entries: &[&RawValue]) -> Vec<u
 }
 
 /// The items of an array, or else the value itself.
-pub fn items(json: Option<&RawValue>) -> Vec<&RawValue> {
+pub fn items(json: Option<&str>) -> Vec<&str> {
     match json {
-        Some(array) if array.get().starts_with('[') => {
-            serde_json::from_str(array.get()).unwrap_or_default()
+        Some(array) if array.starts_with('[') => {
+            let items: Vec<&RawValue> = serde_json::from_str(array).unwrap_or_default();
+            items.into_iter().map(RawValue::get).collect()
         }
         other => Vec::from_iter(other),
     }
 }
 
-fn history_key(api: Api) -> &'static str {
-    if api == Api::Responses { "input" } else { "messages" }
-}
-
-pub fn is_the_models(entry: &RawValue) -> bool {
-    let entry = Fields::of(Some(entry));
+pub fn is_the_models(entry: &str) -> bool {
+    let entry = Fields::parse(entry);
     match (entry.text("role"), entry.text("type")) {
         (Some(role), _) => role == "assistant",
         (None, Some(kind)) => kind.ends_with("_call") || kind == "reasoning",
@@ -180,20 +192,20 @@ pub fn is_the_models(entry: &RawValue) -> bool {
 }
 
 /// Each JSON string of `entry` that a person typed into, with what they typed.
-pub fn typed_parts(entry: &RawValue) -> Vec<(&RawValue, String)> {
-    let fields = Fields::of(Some(entry));
+pub fn typed_parts(entry: &str) -> Vec<(&str, String)> {
+    let fields = Fields::parse(entry);
     let content = match fields.text("role") {
-        Some(role) => fields.get("content").filter(|_| role == "user"),
+        Some(role) => fields.get("content").filter(|_| role == "user").map(RawValue::get),
         None => Some(entry),
     };
     let parts = items(content).into_iter().filter_map(|part| {
-        let string = Fields::of(Some(part)).get("text").unwrap_or(part);
-        Some((string, typed(&derive::string(string.get())?)?))
+        let string = Fields::parse(part).get("text").map_or(part, RawValue::get);
+        Some((string, typed(&derive::string(string)?)?))
     });
     parts.collect()
 }
 
-pub fn typed_in(entry: &RawValue) -> Option<String> {
+pub fn typed_in(entry: &str) -> Option<String> {
     let parts = typed_parts(entry).into_iter().map(|(_, text)| text);
     Some(parts.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
 }
@@ -212,7 +224,8 @@ mod tests {
         let results = ids.rev().map(|id| json!({"role": "tool", "tool_call_id": id}));
         let messages =
             [json!({"role": "assistant", "tool_calls": calls})].into_iter().chain(results);
-        let body = json!({"messages": messages.collect::<Vec<_>>()}).into();
+        let body = json!({"messages": messages.collect::<Vec<_>>()});
+        let body = RequestBody::new(body.into()).unwrap();
         let results = History::read(Some(Api::Chat), &body).results();
         assert_eq!(results.iter().filter(|it| it.call.name == it.call.id).count(), 30_000);
     }

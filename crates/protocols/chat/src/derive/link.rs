@@ -9,13 +9,14 @@ use pillion_bus::{
     BoxFuture, Bus, CallInfo, Gate, Kind, Link, Observer, Outcome, Request, Ticket, Watch,
 };
 use pillion_journal::derive::Thread;
-use pillion_wire::{Envelope, Payload, RunId, Uuid};
+use pillion_wire::{Envelope, RunId, Uuid};
 use tokio::time::Instant;
 
 use super::history::History;
 use super::named::{Named, Waiting};
 use super::open::{Ask, Continuation, Open, Outline, Table, hash, marks, result_hash};
 use super::traces::{Answer, Trace, Traces, tools};
+use crate::body::RequestBody;
 use crate::call::Api;
 use crate::door::Hook;
 use crate::reply::Transcript;
@@ -66,11 +67,6 @@ impl Linker {
         Arc::new(Self { splits_traces: true, ..self.clone() })
     }
 
-    /// The one open run that waits for this tool call, which another process is about to make.
-    pub fn claim(&self, target: &str, arguments: &Payload) -> Option<RunId> {
-        self.shared.table.lock().claim(None, (target, arguments), false).map(|(run, _)| run)
-    }
-
     /// Stops the conversations that are open now from holding up a shutdown.
     pub fn release(&self) {
         self.shared.table.lock().release();
@@ -103,7 +99,8 @@ impl Linker {
             _ticket: None,
         };
         if trace.is_some() || !self.shared.table.lock().is_empty() {
-            request.run = flight.place(&History::read(Some(api), &envelope.payload));
+            let body = RequestBody::of(&envelope.payload, &request.extensions).unwrap_or_default();
+            request.run = flight.place(&History::read(Some(api), &body));
         }
         request.extensions.insert(flight.thread);
         request.extensions.insert(Boarding(Arc::new(Mutex::new(Some(flight)))));
@@ -127,8 +124,7 @@ impl Observer for Conversations {
                 call.run = trace.run.clone();
             }
         } else if let made = (&**call.target.text(), &call.request.payload)
-            && let Some((run, ask)) =
-                self.0.table.lock().claim(Some(hash(call.actor.as_deref())), made, true)
+            && let Some((run, ask)) = self.0.table.lock().claim(hash(call.actor.as_deref()), made)
         {
             (call.run, call.link) = (run, Link::Inferred);
             call.extensions.insert(Claim(self.0.clone(), ask));
@@ -267,19 +263,17 @@ impl Watch for Flying {
             return;
         }
         let earlier = flight.earlier.take();
-        let history = || History::read(Some(flight.api), &call.request.payload);
+        let body = RequestBody::of(&call.request.payload, &call.extensions).unwrap_or_default();
+        let history = History::read(Some(flight.api), &body);
         let text = hash(said.text.trim());
         if said.tool_calls.is_empty() {
             if let Some(trace) = flight.trace.filter(|_| flight.thread == Thread::Task) {
-                let answer = Answer { text, tools: tools(&history()) };
+                let answer = Answer { text, tools: tools(&history) };
                 flight.linker.shared.traces.lock().finish(trace, answer);
             }
             return;
         }
-        let outline = flight.outline.unwrap_or_else(|| {
-            let history = history();
-            flight.outline(&history, &marks(&history))
-        });
+        let outline = flight.outline.unwrap_or_else(|| flight.outline(&history, &marks(&history)));
         let calls: Vec<_> =
             said.tool_calls.iter().map(|c| (&c.id, &c.name, &c.arguments)).collect();
         flight.wait(Open {

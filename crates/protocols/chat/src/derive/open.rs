@@ -2,10 +2,12 @@
 //! does I/O or reads a clock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use pillion_bus::Ticket;
 use pillion_journal::derive::{Signature, Thread, ToolCall, result_text};
 use pillion_wire::{Payload, RunId};
@@ -83,9 +85,9 @@ pub struct Ask {
 /// For each entry of a history, its hash and that of everything up to it.
 pub fn marks(history: &History<'_>) -> Vec<(u64, u64)> {
     let setting = ["model", "system", "instructions", "previous_response_id", "user", "metadata"];
-    let mut whole = hash(setting.map(|key| history.fields.get(key).map(|value| value.get())));
+    let mut whole = hash(setting.map(|key| history.get(key)));
     let marks = history.entries.iter().map(|entry| {
-        let own = hash(entry.get());
+        let own = hash(entry);
         whole = hash((whole, own));
         (own, whole)
     });
@@ -93,7 +95,7 @@ pub fn marks(history: &History<'_>) -> Vec<(u64, u64)> {
 }
 
 pub fn hash(value: impl Hash) -> u64 {
-    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    static KEYS: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     KEYS.hash_one(value)
 }
 
@@ -132,8 +134,14 @@ impl Table {
             "" => hash((request.outline.actor, "id", &last.id)),
             name => name_key(request.outline.actor, name),
         };
-        let candidates =
-            self.under(key).filter(|(_, open)| within.is_none_or(|run| open.run == *run));
+        // A thousand conversations may wait for one tool, but few of them have the same task.
+        let serials = match request.outline.task {
+            Some(task) => self.under([task_key(Some(task)), task_key(None), request.before().0]),
+            None => self.under([key]),
+        };
+        let candidates = serials.into_iter().filter(|serial| self.index.contains(&(key, *serial)));
+        let candidates = candidates.map(|serial| (serial, &self.open[&serial]));
+        let candidates = candidates.filter(|(_, open)| within.is_none_or(|run| open.run == *run));
         let fits: Vec<_> = candidates
             .filter_map(|(serial, open)| Some((open.fit(request)?, serial, open)))
             .collect();
@@ -143,30 +151,22 @@ impl Table {
         self.remove(serial)
     }
 
-    /// The run, conversation and ask that `made`, a call on the bus, carries out. Only if its
-    /// result will be told to [`Self::answer`] can it choose between conversations that are alike.
+    /// The run, conversation and ask that a call on the bus carries out. Its result must be told to
+    /// [`Self::answer`].
     pub fn claim(
         &mut self,
-        actor: Option<u64>,
+        actor: u64,
         (target, arguments): (&str, &Payload),
-        will_answer: bool,
     ) -> Option<(RunId, (u64, usize))> {
-        let names = [target, &pillion_wire::alias(target)];
-        let serials: BTreeSet<_> = match actor {
-            Some(actor) => names
-                .iter()
-                .flat_map(|name| self.under(name_key(actor, name)))
-                .map(|(n, _)| n)
-                .collect(),
-            None => self.open.keys().copied().collect(),
-        };
+        let keys = [target, &pillion_wire::alias(target)].map(|name| name_key(actor, name));
+        let serials = self.under(keys);
         let made = (!serials.is_empty()).then(|| Signature::new(target, arguments.as_str()))?;
-        self.claim_among(serials, will_answer, |ask| ask.signature.is_carried_out_by(&made))
+        self.claim_among(serials, true, |ask| ask.signature.is_carried_out_by(&made))
     }
 
     /// The run that has asked for a sub-agent with this prompt.
     pub fn delegator(&mut self, actor: u64, prompt: &str) -> Option<RunId> {
-        let serials = DELEGATES.iter().flat_map(|name| self.under(name_key(actor, name)));
+        let serials = self.under(DELEGATES.iter().map(|name| name_key(actor, name)));
         let delegates = |ask: &Ask| {
             let arguments = pillion_journal::derive::Fields::parse(&ask.call.arguments);
             let mut said = ["prompt", "message", "description"]
@@ -174,7 +174,6 @@ impl Table {
                 .filter_map(|key| arguments.text(key));
             DELEGATES.contains(&&*ask.call.name) && said.any(|text| text.trim() == prompt)
         };
-        let serials = serials.map(|(serial, _)| serial).collect();
         self.claim_among(serials, false, delegates).map(|(run, _)| run)
     }
 
@@ -185,7 +184,7 @@ impl Table {
     }
 
     pub fn has_run(&self, run: &RunId) -> bool {
-        self.under(hash(run)).next().is_some()
+        !self.under([hash(run)]).is_empty()
     }
 
     /// Lets go of what has waited too long by `now`.
@@ -219,6 +218,7 @@ impl Table {
         runs.into_iter().collect()
     }
 
+    /// Only a claim that will be answered can choose between conversations that are alike.
     fn claim_among(
         &mut self,
         serials: BTreeSet<u64>,
@@ -238,10 +238,9 @@ impl Table {
         Some((open.run.clone(), (serial, ask)))
     }
 
-    fn under(&self, key: u64) -> impl Iterator<Item = (u64, &Open)> {
-        self.index
-            .range((key, 0)..=(key, u64::MAX))
-            .map(|(_, serial)| (*serial, &self.open[serial]))
+    fn under(&self, keys: impl IntoIterator<Item = u64>) -> BTreeSet<u64> {
+        let found = keys.into_iter().flat_map(|key| self.index.range((key, 0)..=(key, u64::MAX)));
+        found.map(|(_, serial)| *serial).collect()
     }
 
     fn remove_oldest(&mut self) {
@@ -272,16 +271,22 @@ pub struct Continuation<'a> {
     marks: &'a [(u64, u64)],
     round: &'a Round,
     text: u64,
-    /// For each result, its call and the hash of its output.
-    results: Vec<(Signature, u64)>,
+    /// For each result, the hashes of its call and of its output.
+    results: Vec<(u64, u64)>,
 }
 
 impl<'a> Continuation<'a> {
     pub fn new(outline: Outline, marks: &'a [(u64, u64)], round: &'a Round) -> Self {
         let results = round.results.iter().map(|result| {
-            (Signature::new(&result.call.name, &result.call.arguments), result_hash(&result.output))
+            let ToolCall { name, arguments, .. } = &result.call;
+            (hash(Signature::new(name, arguments)), result_hash(&result.output))
         });
         Self { outline, marks, round, text: hash(round.text.trim()), results: results.collect() }
+    }
+
+    /// The mark of the entry before its last round.
+    fn before(&self) -> (u64, u64) {
+        self.marks[..self.round.start].last().copied().unwrap_or_default()
     }
 }
 
@@ -304,17 +309,31 @@ impl Open {
             between <= 2 * (self.asks.len() - 1) + 2 * usize::from(self.asks.len() > 1)
         });
         let whole = follows && before[..own.length].last().is_some_and(|mark| mark.1 == own.whole);
+        let same_last = request.before().0 == own.last;
+        let same_task = whole || same_last || outline.task.is_none() || outline.task == own.task;
+        if !same_task || outline.caller != own.caller {
+            return None;
+        }
+        // Each ask under its call, its name or neither, with and without its id.
+        let asks = self.asks.iter().flat_map(|ask| {
+            let (call, name, id) =
+                (hash(&ask.signature), hash(&ask.call.name), Some(&*ask.call.id));
+            [(call, id), (call, None), (name, id), (0, id), (0, None)].map(|key| (key, ask))
+        });
+        let asks: HashMap<_, _> = asks.collect();
         let [mut same_ids, mut same_calls, mut same_results, mut answered] = [0; 4];
-        for (result, (signature, output)) in round.results.iter().zip(results) {
-            let named = !result.call.name.is_empty();
+        for (result, (call, output)) in round.results.iter().zip(results) {
+            let ToolCall { id, name, .. } = &result.call;
+            let named = !name.is_empty();
             if !named && result.reply_id.as_ref().is_some_and(|id| hash(id) != self.reply_id) {
                 return None;
             }
-            let likeness =
-                |ask: &&Ask| (!named || ask.signature == *signature, ask.call.id == result.call.id);
-            let asks = self.asks.iter().filter(|ask| !named || ask.call.name == result.call.name);
-            let Some(ask) = asks.max_by_key(likeness) else { continue };
-            let (same_call, same_id) = likeness(&ask);
+            let (call, name) = if named { (*call, hash(name)) } else { (0, 0) };
+            let likely = [(call, true, true), (call, true, false), (name, false, true)];
+            let found = likely.into_iter().find_map(|(key, same_call, same_id)| {
+                Some((asks.get(&(key, same_id.then_some(&**id)))?, same_call, same_id))
+            });
+            let Some((ask, same_call, same_id)) = found else { continue };
             // An id alone proves nothing, so it takes two of these three.
             if [same_call, same_id, whole].into_iter().filter(|same| *same).count() >= 2 {
                 same_ids += usize::from(same_id);
@@ -324,14 +343,11 @@ impl Open {
             }
         }
         let retried = self.tried.map_or(1, |tried| 2 * usize::from(tried == outline.whole));
-        let same_last = before.last().is_some_and(|mark| mark.0 == own.last);
-        let same_task = whole || same_last || outline.task.is_none() || outline.task == own.task;
         let [whole, same_last, same_text] = [whole, same_last, self.text == *text].map(usize::from);
         // Two replies to one history may differ only in a further call, or in how one is written.
         let all_answered = usize::from(self.asks.len() == results.len());
         let verbatim = round.results.iter().map(|r| &r.call).eq(self.asks.iter().map(|a| &a.call));
-        let fits = same_ids + same_calls > 0 && same_task && outline.caller == own.caller;
-        fits.then_some([
+        (same_ids + same_calls > 0).then_some([
             same_calls,
             same_ids,
             whole,
@@ -351,13 +367,17 @@ impl Open {
         let asks = self.asks.iter().map(|ask| &ask.call);
         let asks =
             asks.flat_map(move |call| [name_key(actor, &call.name), hash((actor, "id", &call.id))]);
-        asks.chain([hash(&self.run)])
+        asks.chain([hash(&self.run), task_key(self.outline.task), self.outline.last])
     }
 
     fn size(&self) -> usize {
         let text = |call: &ToolCall| call.id.len() + call.name.len() + call.arguments.len();
         1024 + self.asks.iter().map(|ask| 512 + 4 * text(&ask.call)).sum::<usize>()
     }
+}
+
+fn task_key(task: Option<u64>) -> u64 {
+    hash(("task", task))
 }
 
 /// Only a name's last word is the same under every prefix.

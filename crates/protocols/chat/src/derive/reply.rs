@@ -6,22 +6,17 @@ use pillion_journal::derive::{Fields, Reading, Reply, ToolCall, ToolResult};
 use pillion_journal::redact;
 use pillion_wire::{Envelope, Payload};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::history::{cuts, items};
 use super::open::hash;
-use crate::assemble::{Completion, list, string};
+use crate::assemble::{Completion, hosted_results, list, string};
 use crate::call::Api;
 use crate::reply::Transcript;
 
 pub struct Reader {
-    api: Option<Api>,
-    transcript: Transcript,
-}
-
-impl Reader {
-    pub fn new(api: Option<Api>) -> Self {
-        Self { api, transcript: Transcript::default() }
-    }
+    pub api: Option<Api>,
+    pub transcript: Transcript,
 }
 
 impl Reading for Reader {
@@ -40,7 +35,7 @@ impl Reading for Reader {
                 .map(|api| transcript.completion(api))
                 .find(|c| c.failure.is_none()),
         };
-        let Completion { text, tool_calls, finish_reason, usage, failure, body } =
+        let Completion { text, tool_calls, finish_reason, usage, failure, body, .. } =
             read.unwrap_or_default();
         let sent = transcript.body();
         let whole = Payload::parse(sent.clone()).ok();
@@ -48,9 +43,10 @@ impl Reading for Reader {
         let unread = whole.is_none() && (failure.is_some() || body.is_null());
         let body = whole.or_else(|| (!body.is_null()).then(|| body.into())).unwrap_or_default();
         let fields = Fields::parse(body.as_str());
+        let get = |key: &str| fields.get(key).map(RawValue::get);
         Reply {
             status: Some(head.status.as_u16()),
-            cuts: cuts(&body, &fields, &items(fields.get("output"))),
+            cuts: cuts(&body, get, &items(get("output"))),
             body,
             raw: unread.then(|| raw(&String::from_utf8_lossy(&sent))),
             text,
@@ -72,27 +68,21 @@ fn provider_tools(body: &Value) -> Vec<ToolResult> {
         name: item["name"].as_str().unwrap_or(name).into(),
         arguments: string(arguments),
     };
-    let built_in =
-        list(&body["output"]).filter(|item| item["call_id"].is_null()).filter_map(|item| {
-            let name = item["type"].as_str()?.strip_suffix("_call")?;
-            let first =
-                |keys: &[&str]| keys.iter().map(|key| &item[key]).find(|value| !value.is_null());
-            let arguments =
-                first(&["arguments", "action", "code", "queries"]).unwrap_or(&Value::Null);
-            let failed = item["status"] == "failed" || !item["error"].is_null();
-            let ended = failed || item["status"].is_null() || item["status"] == "completed";
-            let output = first(&["error", "output", "outputs", "results", "result"]);
-            Some(ToolResult {
-                call: call(item, name, arguments),
-                output: if ended {
-                    output.cloned().unwrap_or_default().into()
-                } else {
-                    Payload::default()
-                },
-                failed: Some(failed),
-                ..ToolResult::default()
-            })
-        });
+    let mut hosted = hosted_results(body);
+    let built_in = list(&body["output"]).filter_map(|item| {
+        let name = item["type"].as_str()?.strip_suffix("_call")?;
+        let result = item["call_id"].as_str().map_or(Some(item), |id| hosted.remove(id))?;
+        let arguments = first(item, &["arguments", "action", "code", "queries"]);
+        let failed = result["status"] == "failed" || !result["error"].is_null();
+        let ended = failed || result["status"].is_null() || result["status"] == "completed";
+        let output = first(result, &["error", "output", "outputs", "results", "result", "tools"]);
+        Some(ToolResult {
+            call: call(item, name, arguments),
+            output: if ended { output.clone().into() } else { Payload::default() },
+            failed: Some(failed),
+            ..ToolResult::default()
+        })
+    });
     let is_use =
         |block: &&Value| block["type"].as_str().is_some_and(|kind| kind.ends_with("_tool_use"));
     let mut results = HashMap::new();
@@ -113,6 +103,10 @@ fn provider_tools(body: &Value) -> Vec<ToolResult> {
         }
     });
     built_in.chain(served).collect()
+}
+
+fn first<'a>(item: &'a Value, keys: &[&str]) -> &'a Value {
+    keys.iter().map(|key| &item[key]).find(|value| !value.is_null()).unwrap_or(&Value::Null)
 }
 
 /// What to keep of a body that could not be read. Events can split a secret so that no pattern

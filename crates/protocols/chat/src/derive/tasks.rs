@@ -3,6 +3,7 @@
 use pillion_wire::Payload;
 
 use super::history::{History, is_the_models, typed_in, typed_parts};
+use crate::body::{RequestBody, place};
 use crate::call::Api;
 
 /// A message that a person typed.
@@ -19,12 +20,13 @@ pub struct Task {
 impl Task {
     /// The tasks in the request `body`, in order.
     pub fn all(api: Option<Api>, body: &Payload) -> Vec<Self> {
-        let entries = History::read(api, body).entries;
+        let read = RequestBody::new(body.clone()).unwrap_or_default();
+        let entries = History::read(api, &read).entries;
         let spoke = entries.iter().rposition(|entry| is_the_models(entry));
-        let tasks = entries.iter().enumerate().filter_map(|(place, entry)| {
+        let tasks = entries.iter().enumerate().filter_map(|(at, entry)| {
             let (string, _) = typed_parts(entry).into_iter().next()?;
-            let offset = string.get().as_ptr().addr() - body.as_str().as_ptr().addr() + 1;
-            Some(Self { text: typed_in(entry)?, offset, begun: spoke > Some(place) })
+            let offset = place(body.as_str(), string).start + 1;
+            Some(Self { text: typed_in(entry)?, offset, begun: spoke > Some(at) })
         });
         tasks.collect()
     }

@@ -37,14 +37,14 @@ impl Trace {
     pub fn is_over(&self, history: &History<'_>, replied: &str) -> bool {
         self.answer.is_some_and(|answer| {
             (!replied.is_empty() && answer.text == hash(replied.trim()))
-                || history.fields.get("previous_response_id").is_some()
+                || history.get("previous_response_id").is_some()
                 || (answer.tools.is_some() && answer.tools == tools(history))
         })
     }
 }
 
 pub fn tools(history: &History<'_>) -> Option<u64> {
-    history.fields.get("tools").filter(|_| history.offers_tools()).map(|tools| hash(tools.get()))
+    history.get("tools").filter(|_| history.offers_tools()).map(hash)
 }
 
 impl Default for Traces {

@@ -1,5 +1,7 @@
 //! The model door: the providers' own HTTP APIs, answered by the bus's models.
 
+pub mod keys;
+
 mod errors;
 mod models;
 mod passthrough;
@@ -18,7 +20,6 @@ use pillion_edge::{Failure, context};
 use pillion_wire::{Code, Envelope, Error, event_type};
 
 use crate::body::RequestBody;
-use crate::bridge::passthrough::Original;
 use crate::call::{self, Api, Dialect};
 use crate::{BODY_LIMIT, encoding};
 
@@ -43,7 +44,7 @@ pub trait Hook: Send + Sync + 'static {
 
 /// Whether `call` came through a door, and so is an outside agent's own.
 pub fn came_through(call: &CallInfo) -> bool {
-    call.extensions.get::<RequestBody>().is_some() || call.extensions.get::<Original>().is_some()
+    call.extensions.get::<RequestBody>().is_some()
 }
 
 impl Door {

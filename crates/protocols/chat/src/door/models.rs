@@ -54,6 +54,7 @@ fn describe(name: &Name) -> Value {
         "owned_by": "pillion",
         "type": "model",
         "display_name": name,
+        "lifecycle": "active",
         "created_at": "1970-01-01T00:00:00Z",
     })
 }

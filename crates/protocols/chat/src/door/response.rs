@@ -13,8 +13,7 @@ use crate::reply::{Head, Piece, WHOLE};
 
 /// Waits for the head of the reply. Dropping this future, or the body, cancels the call.
 pub async fn of(call: Outgoing) -> Result<Response, Error> {
-    let mut frames = call.stream();
-    let first = frames.next().await.ok_or_else(|| Error::unavailable("the call had no reply"))?;
+    let (first, frames) = call.first().await;
     let Piece { head, bytes } = Piece::read(&first)?;
     let head = head.unwrap_or_default();
     if first.is_final {

@@ -148,6 +148,15 @@ fn tool_calls_that_share_an_index_stay_apart() {
 }
 
 #[test]
+fn a_block_that_is_withdrawn_is_no_call() {
+    let mut events = events(Api::Messages);
+    events.insert(7, json!({"type": "content_block_stop", "index": 1, "incomplete": true}));
+    events.remove(8);
+    let completion = read(Api::Messages, &sse(&events));
+    assert_eq!((&*completion.text, completion.tool_calls), ("Grüße", vec![]));
+}
+
+#[test]
 fn a_compressed_stream_is_read() {
     let mut head = Head::default();
     head.headers.insert("content-encoding", "GZip".parse().unwrap());

@@ -6,7 +6,7 @@ use pillion_chat::reply::{Head, Transcript, respond, send_bytes, send_head};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::assemble::{events, sse};
+use crate::assemble::{delta, events, sse};
 
 /// A model that streams `body` byte by byte, and passes on what it was asked.
 async fn model(
@@ -48,10 +48,15 @@ async fn a_tool_round_trip_works_in_both_dialects() {
         assert_eq!(answer.text().await.unwrap(), "Grü");
         let completion = answer.finish().await.unwrap();
         assert_eq!(completion.tool_calls[0].name, "math.add");
-        assert!(!asked.recv().await.unwrap().to_string().contains("math.add"));
+        let offered = match dialect {
+            Dialect::OpenAi => json!({"type": "function", "function":
+                {"name": alias, "description": "Adds.", "parameters": {"type": "object"}}}),
+            _ => json!({"name": alias, "description": "Adds.", "input_schema": {"type": "object"}}),
+        };
+        assert_eq!(asked.recv().await.unwrap()["tools"], json!([offered]));
 
         let result = Message::ToolResult { id: "t1".into(), content: "1".into(), is_error: false };
-        prompt.messages.extend([Message::from(&completion), result]);
+        prompt.messages.extend([completion.into(), result]);
         Model::new(&bus, "m").complete(&prompt).await.unwrap();
         let turns = asked.recv().await.unwrap()["messages"].take();
         if dialect == Dialect::OpenAi {
@@ -61,6 +66,43 @@ async fn a_tool_round_trip_works_in_both_dialects() {
             assert_eq!(turns[1]["content"][1]["input"], json!({"a": 1}));
             assert_eq!(turns[2]["content"][0]["tool_use_id"], "t1");
         }
+    }
+}
+
+#[tokio::test]
+async fn reasoning_goes_back_to_its_own_model_alone() {
+    let signed =
+        json!({"tool_calls": [{"extra_content": {"google": {"thought_signature": "SIG"}}}]});
+    let mut chat = events(Api::Chat);
+    chat.splice(4..4, [delta(signed), delta(json!({"reasoning_content": "THOUGHT"}))]);
+    let mut messages = events(Api::Messages);
+    let thinking = json!({"type": "thinking", "thinking": "THOUGHT", "signature": ""});
+    messages.splice(
+        1..1,
+        [
+            json!({"type": "content_block_start", "index": 2, "content_block": thinking}),
+            json!({"type": "content_block_delta", "index": 2, "delta": {"signature": "SIG"}}),
+        ],
+    );
+    for (dialect, events) in [(Dialect::OpenAi, chat), (Dialect::Anthropic, messages)] {
+        let bus = Bus::memory();
+        let (_served, mut asked) = model(&bus, dialect, sse(&events).into()).await;
+        let mut prompt = Prompt::user("1?");
+        let completion = Model::new(&bus, "m").complete(&prompt).await.unwrap();
+        assert_eq!(completion.tool_calls.len(), 1);
+        prompt.messages.push(completion.into());
+        asked.recv().await;
+        Model::new(&bus, "m").complete(&prompt).await.unwrap();
+        let again = asked.recv().await.unwrap().to_string();
+        assert!(again.contains("THOUGHT") && again.contains("SIG"), "{again}");
+
+        let echo = |call: Call| async move {
+            let said = call.payload().as_str();
+            Ok(json!({"choices": [{"message": {"content": said}}], "content": [{"text": said}]}))
+        };
+        let _other = bus.serve(dialect.target("other").unwrap(), echo).await.unwrap();
+        let other = Model::new(&bus, "other").complete(&prompt).await.unwrap().text;
+        assert!(other.contains("t1") && !other.contains("THOUGHT") && !other.contains("SIG"));
     }
 }
 

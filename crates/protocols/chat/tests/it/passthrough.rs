@@ -6,17 +6,28 @@ use pillion_chat::bridge::passthrough;
 use pillion_chat::call::Api;
 use pillion_chat::door::{Door, Passthrough};
 use pillion_edge::client::parse_url;
+use pillion_edge::server::{Access, Routes};
 use serde_json::json;
 
 use crate::assemble::gzip;
 use crate::door::{Edit, HELLO, JSON};
 use crate::rig::Rig;
 
+fn mount(door: Passthrough, routes: &mut Routes) {
+    let mut group = routes.group(pillion_edge::Dialect::BUS, Arc::new(door));
+    for method in [Method::GET, Method::POST, Method::PUT, Method::DELETE] {
+        group.route(method, "/r/secret/{*path}", Access::Open, |door, request| async move {
+            let path = request.head.uri.path()["/r/secret".len()..].to_owned();
+            Ok(door.answer(&path, request).await)
+        });
+    }
+}
+
 async fn start(adjust: fn(Door) -> Door) -> (Rig, Registration) {
     let rig = Rig::with(json!({}), |door, upstream, routes| {
         let upstream = parse_url(&format!("{upstream}/base")).unwrap();
         let door = Passthrough::new(adjust(door), "own".parse().unwrap(), upstream);
-        door.run("run-7".parse().unwrap()).mount(routes, "/r/secret");
+        mount(door.run("run-7".parse().unwrap()), routes);
     });
     let rig = rig.await;
     let served = passthrough(&rig.bus, "own").await.unwrap();
@@ -112,7 +123,7 @@ async fn a_body_that_cannot_be_read_is_seen_and_goes_on_unchanged() {
 async fn a_guard_stops_every_route() {
     let rig = Rig::with(json!({}), |door, upstream, routes| {
         let door = Passthrough::new(door, "own".parse().unwrap(), parse_url(upstream).unwrap());
-        door.guard(|_| Err(pillion_wire::Error::invalid("wrong key"))).mount(routes, "/r/secret");
+        mount(door.guard(|_| Err(pillion_wire::Error::invalid("wrong key"))), routes);
     });
     let rig = rig.await;
     let _served = passthrough(&rig.bus, "own").await.unwrap();

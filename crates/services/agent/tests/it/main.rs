@@ -12,6 +12,7 @@ use pillion_wire::{Code, Error};
 use rig::{Rig, calls, reply, says};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
+use tokio::time::Instant;
 
 fn outcome(error: &Error) -> &str {
     error.cause.as_ref().unwrap()["outcome"].as_str().unwrap()
@@ -132,6 +133,9 @@ async fn each_budget_has_its_own_outcome() {
 async fn what_is_no_answer_is_not_passed_off_as_one() {
     for (reply, config, expected) in [
         (reply("Half a sen", &[], "length"), json!({}), "truncated"),
+        (reply("", &[("t__echo", "")], "max_tokens"), json!({}), "truncated"),
+        (reply("", &[("t__echo", "{}")], "schema_enforcement_failed"), json!({}), "model_failed"),
+        (reply("Searching.", &[], "pause_turn"), json!({}), "exhausted_steps"),
         (reply("", &[], "content_filter"), json!({}), "refused"),
         (json!(401), json!({}), "model_failed"),
         (says("a guess"), json!({"tools": ["down.*"]}), "no_tools"),
@@ -150,6 +154,25 @@ async fn the_library_loop_outlasts_a_busy_model_and_reports_usage() {
     assert_eq!((report.outcome, &*report.text), (Outcome::Completed, "ok"));
     let usage = json!({"steps": 2, "tool_calls": 1, "input_tokens": 200, "output_tokens": 20});
     assert_eq!(json!(report.usage), usage);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_provider_says_whether_and_when_to_ask_again() {
+    for (error, waited) in [
+        (json!([429, "retry-after", "20"]), Some(20_000)),
+        (json!([429, "retry-after-ms", "1500"]), Some(1500)),
+        (json!([429, "retry-after", "soon"]), Some(500)),
+        (json!([429, "retry-after", "900"]), None),
+        (json!([500, "x-should-retry", "false"]), None),
+        (json!([400, "x-should-retry", "true"]), Some(500)),
+        (json!(409), Some(500)),
+        (json!({"type": "error", "error": {"type": "overloaded_error"}}), Some(500)),
+        (json!({"type": "error", "error": {"type": "invalid_request_error"}}), None),
+    ] {
+        let (rig, began) = (Rig::new(vec![error.clone(), says("ok")]).await, Instant::now());
+        let answer = rig.ask(json!({})).await;
+        assert_eq!(answer.ok().map(|_| began.elapsed().as_millis()), waited, "{error}");
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::HeaderName;
 use parking_lot::Mutex;
 use pillion_agent::AgentBridge;
 use pillion_bus::bridge::{Registry, Runner};
@@ -24,7 +24,8 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// The model gives `replies` in turn, and then the last again. A number is an HTTP error.
+    /// The model gives `replies` in turn, and then the last again. A number is an HTTP error, and
+    /// so is a list of a number, a header's name and its value.
     pub async fn new(replies: Vec<Value>) -> Self {
         let (asked, runs, runner, served) = Default::default();
         let mut rig = Self { bus: Bus::memory(), asked, runs, runner, served };
@@ -35,9 +36,13 @@ impl Rig {
             asked.push(call.payload().decode().unwrap());
             runs.lock().push(call.info().run.to_string());
             async move {
-                let status = StatusCode::from_u16(reply.as_u64().unwrap_or(200) as u16).unwrap();
-                respond(&call, &Head::new(status, "application/json"), reply.to_string().into())
-                    .await
+                let status = reply.as_u64().or(reply[0].as_u64()).unwrap_or(200);
+                let mut head = Head::from_json(&json!({"status": status}));
+                if let (Some(name), Some(value)) = (reply[1].as_str(), reply[2].as_str()) {
+                    head.headers
+                        .insert(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
+                }
+                respond(&call, &head, reply.to_string().into()).await
             }
         };
         rig.serve(Dialect::OpenAi.target("m").unwrap(), model).await;

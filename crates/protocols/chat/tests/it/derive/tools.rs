@@ -96,6 +96,24 @@ async fn responses_with_the_history_at_the_provider() {
 }
 
 #[tokio::test]
+async fn call_that_its_own_reply_answers_is_the_providers() {
+    let desk = Desk::new().await;
+    let shell = json!({"type": "shell_call", "id": "s", "call_id": "c", "action": {"run": "ls"}});
+    let listed = json!({"type": "shell_call_output", "call_id": "c", "output": "a.txt"});
+    let add = json!({"type": "function_call", "call_id": "d", "name": "add", "arguments": "{}"});
+    let first = json!({"input": [user("Go")]});
+    let run = desk.exchange(Api::Responses, first, json!({"output": [shell, listed, add]})).await;
+    assert_eq!(desk.run(&run).await.run.awaited_tools, ["add"]);
+    let sum = json!({"type": "function_call_output", "call_id": "d", "output": "3"});
+    let next = json!({"input": [user("Go"), shell, listed, add, sum]});
+    let done = json!({"output": [shell, listed, {"type": "message", "content": [{"text": "3"}]}]});
+    assert_eq!(desk.exchange(Api::Responses, next, done).await, run);
+    assert_eq!(desk.run(&run).await.run.status, RunStatus::Completed);
+    let ls = r#"shell {"run":"ls"} -> a.txt"#;
+    assert_eq!(desk.tools(&run).await, [ls, "add {} -> 3", ls]);
+}
+
+#[tokio::test]
 async fn anthropic_says_which_tools_failed() {
     let desk = Desk::new().await;
     let uses = json!([
