@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use http::header::{AUTHORIZATION, RETRY_AFTER};
-use pillion_edge::client::{for_url, network_error, read_body, status_error};
+use http::header::AUTHORIZATION;
+use pillion_edge::client::{for_url, network_error, read_body, retry_after, status_error};
 use pillion_edge::secrets::scrubbed;
 use pillion_wire::{Code, Error};
 use reqwest::RequestBuilder;
@@ -200,8 +200,7 @@ async fn read<T: DeserializeOwned>(request: RequestBuilder, wait: Duration) -> R
     let response = request.timeout(wait + SLACK).send().await;
     let response = response.map_err(|error| unreachable(network_error(&error)))?;
     let status = response.status();
-    let retry_after = response.headers().get(RETRY_AFTER);
-    let retry_after = retry_after.and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
+    let asked = retry_after(response.headers());
     let body = read_body(response, REPLY_LIMIT).await.map_err(unreachable)?;
     if status.is_success() {
         let strange = |error| Error::transport(format!("the reply is not a homeserver's: {error}"));
@@ -217,7 +216,7 @@ async fn read<T: DeserializeOwned>(request: RequestBuilder, wait: Duration) -> R
         _ => error.code,
     };
     // The field is the older form, but the more exact one.
-    let millis = said["retry_after_ms"].as_u64().or(retry_after.map(|s| u64::from(s) * 1000));
+    let millis = said["retry_after_ms"].as_u64().or(asked.map(|wait| wait.as_millis() as u64));
     Err(match millis {
         Some(millis) => error.with_cause("retry_after_ms", millis.clamp(1, 3_600_000)),
         None => error,

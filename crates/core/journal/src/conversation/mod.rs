@@ -124,23 +124,29 @@ impl Conversation {
         events: &mut Vec<Event>,
     ) -> Result<()> {
         let (mut done, mut marks) = (Vec::new(), Vec::new());
+        let mut signatures: Vec<_> = self.asks.iter().map(Ask::signature).collect();
         for (place, result) in results.iter().enumerate() {
             let seen = tools::redacted(&result.call);
             let mark = tools::mark(&seen, result.reply_id.as_deref());
             let (named, new) = (!seen.name.is_empty(), !self.answered.contains(&mark));
-            let find = |test: &dyn Fn(&Ask) -> bool| self.asks.iter().position(test);
-            let same_id = |ask: &Ask| ask.call.id == seen.id;
-            let same_call = |ask: &Ask| named && ask.signature() == Signature::of(&seen);
+            let signature = named.then(|| Signature::of(&seen));
+            let find = |test: &dyn Fn(usize) -> bool| (0..self.asks.len()).position(test);
+            let asked = |at: usize| &self.asks[at].call;
+            let same_id = |at| asked(at).id == seen.id;
+            let same_call = |at: usize| signature.as_ref() == Some(&signatures[at]);
             // A client may edit the arguments, or give ids of its own.
             let loosely = new && (result.latest || !named);
-            let found = find(&|ask| ask.call == seen)
-                .or_else(|| find(&|ask| same_id(ask) && same_call(ask)))
+            let found = find(&|at| *asked(at) == seen)
+                .or_else(|| find(&|at| same_id(at) && same_call(at)))
                 .or_else(|| {
-                    find(&|ask| loosely && same_id(ask) && (!named || ask.call.name == seen.name))
+                    find(&|at| loosely && same_id(at) && (!named || asked(at).name == seen.name))
                 })
-                .or_else(|| find(&|ask| loosely && same_call(ask)));
+                .or_else(|| find(&|at| loosely && same_call(at)));
             let mut ask = match found {
-                Some(found) => self.asks.remove(found),
+                Some(found) => {
+                    signatures.remove(found);
+                    self.asks.remove(found)
+                }
                 None if new && named && result.latest => {
                     Ask::new(call, format!("r{place}"), seen.clone(), i64::MIN, call.started)
                 }

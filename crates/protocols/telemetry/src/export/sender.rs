@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::CONTENT_TYPE;
 use pillion_edge::client;
 use pillion_journal::Journal;
 use pillion_wire::Error;
@@ -145,6 +145,5 @@ impl Sender {
 }
 
 fn retry_after(response: &client::Response) -> Option<Duration> {
-    let seconds: u64 = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    Some(Duration::from_secs(seconds.min(60)))
+    Some(client::retry_after(response.headers())?.min(Duration::from_secs(60)))
 }
