@@ -50,12 +50,14 @@ impl Moved {
 impl Journal {
     /// Writes the journal as it stands at one moment. Other processes go on writing, but on SQLite
     /// this handle's clones wait, so a node should open another for it.
+    #[doc(hidden)]
     pub async fn export(&self, out: impl Write + Send + 'static) -> Result<Moved> {
         self.flush().await?;
         self.store.tables(Access::Export, |tables| export(tables, BufWriter::new(out))).await
     }
 
     /// Fills an empty store from an export. If that is cut short or damaged, nothing is stored.
+    #[doc(hidden)]
     pub async fn import(&self, input: impl BufRead + Send + 'static) -> Result<Moved> {
         let lines = Lines { input, line: Vec::new(), number: 0 };
         self.store.tables(Access::Restore, |tables| import(tables, lines)).await

@@ -23,6 +23,7 @@ impl Batch {
 
 /// What became of a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Ingested {
     /// How many events were new.
     pub accepted: usize,

@@ -73,35 +73,41 @@ impl Extraction {
 
 impl Journal {
     /// Asks for a job. If it is already in hand, it will be done once more.
+    #[doc(hidden)]
     pub async fn add_job(&self, line: Line, project: &str, run: &str) -> Result<()> {
         let (project, run) = (project.to_owned(), run.to_owned());
         ask!(self.store, |db| db.add_job(line, &project, &run))
     }
 
     /// Gives `worker` the oldest job that is free, or the newest. An empty line costs one read.
+    #[doc(hidden)]
     pub async fn take_job(&self, line: Line, worker: &str, newest: bool) -> Result<Option<Job>> {
         let worker = worker.to_owned();
         ask!(self.store, |db| db.now().and_then(|now| db.take_job(line, &worker, newest, now)))
     }
 
     /// Starts the lease again, and says whether the job is still this worker's.
+    #[doc(hidden)]
     pub async fn renew_job(&self, job: &Job) -> Result<bool> {
         let job = job.clone();
         ask!(self.store, urgent, |db| db.now().and_then(|now| db.renew_job(&job, now)))
     }
 
     /// Removes the job, unless it was asked for again meanwhile.
+    #[doc(hidden)]
     pub async fn finish_job(&self, job: Job) -> Result<()> {
         ask!(self.store, |db| db.finish_job(&job))
     }
 
     /// Hands back every job that `worker` holds.
+    #[doc(hidden)]
     pub async fn release_jobs(&self, worker: &str) -> Result<()> {
         let worker = worker.to_owned();
         ask!(self.store, |db| db.release_jobs(&worker))
     }
 
     /// Whether the line has a job, free or in hand.
+    #[doc(hidden)]
     pub async fn has_jobs(&self, line: Line) -> Result<bool> {
         ask!(self.store, |db| db.has_jobs(line))
     }

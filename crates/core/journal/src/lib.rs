@@ -73,6 +73,7 @@ impl Journal {
     }
 
     /// Connects to a PostgreSQL database, and makes the schema `pillion` in it if need be.
+    #[doc(hidden)]
     pub async fn connect(database: &Postgres) -> Result<Self> {
         Store::postgres(database.clone()).await.map(Self::on)
     }

@@ -49,6 +49,7 @@ pub struct EventQuery {
 
 /// One page of events.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct EventPage {
     /// The events.
     pub events: Vec<Event>,

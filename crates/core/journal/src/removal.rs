@@ -45,6 +45,7 @@ pub struct Removed {
 
 impl Journal {
     /// Removes old runs and events. Knowledge stays, and so do the events that it cites.
+    #[doc(hidden)]
     pub async fn prune(&self, prune: Prune, scope: &Scope) -> Result<Removed> {
         let projects = scope.narrow(prune.project.as_deref())?;
         self.settle().await;
@@ -54,6 +55,7 @@ impl Journal {
     }
 
     /// If a SQLite store uses more than `bytes`, prunes the oldest runs until a quarter is free.
+    #[doc(hidden)]
     pub async fn prune_to_size(&self, bytes: u64) -> Result<Removed> {
         let Store::Sqlite(thread) = &self.store else { return Ok(Removed::default()) };
         let size = || thread.run(|db| db.size());
@@ -75,6 +77,7 @@ impl Journal {
     /// content that nothing else uses. A run that began an A2A task takes its later turns with it.
     /// The view of knowledge must then be made again, and after that
     /// [`Self::scrub`] takes the bytes off the disk.
+    #[doc(hidden)]
     pub async fn erase(&self, project: &str, run: Option<&str>, scope: &Scope) -> Result<Removed> {
         if run == Some("") {
             return Err(Error::Invalid("the run's id is blank".into()));
@@ -97,18 +100,21 @@ impl Journal {
     }
 
     /// Tells every process to drop its copies of what has been erased.
+    #[doc(hidden)]
     pub async fn note_erasure(&self) -> Result<()> {
         let now = self.store.now().await?.to_string();
         self.set_state(ERASED, vec![("last".into(), Some(now))]).await
     }
 
     /// When [`Self::note_erasure`] was last called, by any process.
+    #[doc(hidden)]
     pub async fn last_erasure(&self) -> Result<Option<Timestamp>> {
         let time = self.state(ERASED).await?.remove("last");
         Ok(time.and_then(|time| time.parse().ok()).map(timestamp))
     }
 
     /// Rewrites the store, so that its files keep no trace of what was removed. Every node waits.
+    #[doc(hidden)]
     pub async fn scrub(&self) -> Result<()> {
         ask!(self.store, |db| db.scrub())
     }

@@ -18,6 +18,7 @@ pub struct TaskTurn {
 
 impl Journal {
     /// Records what has become of a task between its calls, and returns once that is durable.
+    #[doc(hidden)]
     pub async fn note_task(&self, kind: &str, context: Context, data: &Value) -> Result<()> {
         let data = Some(redact::to_store(&data.to_string()));
         let event = Event::new(Source::recorder(), kind);

@@ -29,6 +29,7 @@ pub struct TokenRow {
 
 impl Journal {
     /// Stores a new token durably.
+    #[doc(hidden)]
     pub async fn create_token(
         &self,
         secret_sha256: [u8; 32],
@@ -50,11 +51,13 @@ impl Journal {
     }
 
     /// Every token, revoked ones too, oldest first.
+    #[doc(hidden)]
     pub async fn tokens(&self) -> Result<Vec<TokenRow>> {
         ask!(self.store, urgent, |db| db.tokens())
     }
 
     /// Revokes a token, and says whether there is one with this id.
+    #[doc(hidden)]
     pub async fn revoke_token(&self, id: &str) -> Result<bool> {
         let id = id.to_owned();
         ask!(self.store, urgent, |db| db.revoke_token(&id, nanos(Timestamp::now())))

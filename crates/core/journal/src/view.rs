@@ -47,6 +47,7 @@ pub enum ViewAccess {
 impl Journal {
     /// Runs `work` as one transaction, which is undone if it fails. Writers take turns, across
     /// processes too. Others wait meanwhile, so `work` should take milliseconds.
+    #[doc(hidden)]
     pub async fn view<T: Send + 'static>(
         &self,
         access: ViewAccess,

@@ -34,11 +34,13 @@ pub struct Recorder {
 impl Journal {
     /// An observer that files the calls it sees under `project`. Call [`Journal::close`] before the
     /// runtime stops, or the calls of the last few milliseconds are lost.
+    #[doc(hidden)]
     pub fn recorder(&self, project: &str) -> Arc<Recorder> {
         Arc::new(Recorder { project: project.into(), queue: self.queue.clone(), deriver: None })
     }
 
     /// As [`Self::recorder`], with the model calls read by `deriver`.
+    #[doc(hidden)]
     pub fn recorder_with(&self, project: &str, deriver: impl Deriver) -> Arc<Recorder> {
         let deriver: Option<Arc<dyn Deriver>> = Some(Arc::new(deriver));
         Arc::new(Recorder { project: project.into(), queue: self.queue.clone(), deriver })

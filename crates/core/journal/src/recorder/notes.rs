@@ -23,6 +23,7 @@ use crate::record::{Entry, encode};
 impl Journal {
     /// Marks the runs that lost calls when a process which used `folder` was killed, and from now on
     /// keeps notes there for the same end. `store` tells apart the stores that share the folder.
+    #[doc(hidden)]
     pub async fn keep_notes(&self, folder: &Path, store: &str) -> Result<()> {
         let prefix = format!("unstored-{:016x}-", xxh3_64(store.as_bytes()));
         for entry in fs::read_dir(folder).map_err(Error::store)?.flatten() {

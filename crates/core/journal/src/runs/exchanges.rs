@@ -12,6 +12,7 @@ use crate::{Journal, Provenance, Scope};
 
 /// One model call, redacted.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Exchange {
     /// The id of its step.
     pub step: String,

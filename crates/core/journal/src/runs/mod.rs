@@ -35,6 +35,7 @@ const MAX_WORDS: usize = 128;
 /// The summary of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Run {
     /// Its id within the project.
     pub id: String,
@@ -168,6 +169,7 @@ pub struct RunPage {
 
 /// All of one run.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct RunDetail {
     /// Its summary.
     pub run: Run,
@@ -267,6 +269,7 @@ impl Journal {
     }
 
     /// Ends as cancelled these runs of `project`, whose conversations will not be taken up again.
+    #[doc(hidden)]
     pub async fn abandon(&self, project: &str, runs: &[RunId]) -> Result<()> {
         let ended = |run: &RunId| {
             let context =

@@ -103,6 +103,7 @@ const LISTED: [&str; 10] = [
 
 impl Journal {
     /// The run as it stood `at` that time, or now. An unknown run has no events.
+    #[doc(hidden)]
     pub async fn run_state(
         &self,
         project: &str,
@@ -144,6 +145,7 @@ impl Journal {
     }
 
     /// Counts what two runs of one project did.
+    #[doc(hidden)]
     pub async fn compare_runs(
         &self,
         project: &str,

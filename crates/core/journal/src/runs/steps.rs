@@ -15,6 +15,7 @@ use crate::json::{self, Fields, Json};
 
 /// One call within a run.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Step {
     /// The id of its first event.
     pub id: String,
