@@ -38,7 +38,9 @@ def ingest(lab: Lab) -> Sides[Measure]:
 def ingest_after_2m(lab: Lab) -> Sides[Measure]:
     full = ingester(lab, binary("driver"), "ingest", into=lab.dir / "full.db")
     full(2_000_000 // EVENTS_FOR_A_SECOND)
-    return Sides(full, ingester(lab, binary("driver"), "ingest"))
+    # New keys are merged into the index at least once in a million events, and a round pays for it.
+    a_million = 1_000_000 // EVENTS_FOR_A_SECOND
+    return Sides(lambda _: full(a_million), ingester(lab, binary("driver"), "ingest"))
 
 
 def read_run(lab: Lab) -> Sides[Measure]:
