@@ -1,8 +1,8 @@
 //! A YAML or JSON file whose errors name the file, the line and the key.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use pillion_journal::secrets::scrub;
 use schemars::generate::SchemaSettings;
@@ -26,40 +26,29 @@ pub fn read_text(path: &Path) -> Result<String, SetupError> {
 }
 
 /// Where each key of a file stands.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Source {
     name: String,
-    lines: HashMap<String, u64>,
+    /// The lines of its keys are worked out only for an error.
+    text: Arc<str>,
+    /// The line of a key that `text` lacks.
+    line: u64,
 }
 
 impl Source {
     /// Parses `text`. JSON is YAML too, so one parser reads both.
     pub fn parse(name: &str, text: &str) -> Result<(Self, Value), SetupError> {
-        // A snippet could show a literal token, and `no` is a word unless a setting wants a boolean.
-        let options = || {
-            serde_saphyr::options! {
-                with_snippet: false,
-                strict_booleans: true,
-                // Many cases may share one list of checks. What aliases expand to is still bounded.
-                budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-            }
-        };
-        let unreadable = |error: serde_saphyr::Error| {
+        let value = parse(text).map_err(|error| {
             let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
             let why = error.render_with_formatter(&UserMessageFormatter);
             SetupError(format!("{name}{line}: {why}"))
-        };
-        let value = serde_saphyr::from_str_with_options(text, options()).map_err(unreadable)?;
-        let outline: Outline =
-            serde_saphyr::from_str_with_options(text, options()).map_err(unreadable)?;
-        let mut source = Self { name: name.to_owned(), lines: HashMap::new() };
-        source.index("", outline);
-        Ok((source, value))
+        })?;
+        Ok((Self { text: text.into(), ..Self::line(name, 1) }, value))
     }
 
     /// For a value that stands on one line of a file, such as a row.
     pub fn line(name: &str, line: u64) -> Self {
-        Self { name: name.to_owned(), lines: [(String::new(), line)].into() }
+        Self { name: name.to_owned(), text: Arc::default(), line }
     }
 
     /// Reads `value`, which stands at `key`, as a `T`. The key of the whole document is empty.
@@ -96,29 +85,49 @@ impl Source {
     /// An error at `key`, a path such as `bridges[0].config.command`. A key that is missing from
     /// the file gets the line of the nearest one above it.
     pub fn error(&self, key: &str, why: impl fmt::Display) -> SetupError {
-        let ends = key.rmatch_indices(['.', '[']).map(|(at, _)| at).chain([0]);
-        let line = [key.len()].into_iter().chain(ends).find_map(|end| self.lines.get(&key[..end]));
-        let file = match line {
-            _ if self.name.is_empty() => String::new(),
-            Some(line) => format!("{}:{line}: ", self.name),
-            None => format!("{}:1: ", self.name),
-        };
+        let outline: Outline = parse(&self.text).unwrap_or_default();
+        let path = if key.starts_with('[') { key.into() } else { format!(".{key}") };
+        let line = outline.line(&path).unwrap_or(self.line);
+        let file =
+            if self.name.is_empty() { String::new() } else { format!("{}:{line}: ", self.name) };
         let key = if key.is_empty() { String::new() } else { format!("{key}: ") };
         SetupError(scrub(&format!("{file}{key}{why}")).into_owned())
     }
+}
 
-    fn index(&mut self, path: &str, Outline(children): Outline) {
-        for (step, line, child) in children {
-            let path = format!("{path}{step}");
-            self.index(&path, child);
-            self.lines.insert(path.trim_start_matches('.').to_owned(), line);
-        }
+/// The text may hold a literal token.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
     }
+}
+
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Box<serde_saphyr::Error>> {
+    // A snippet could show a literal token, and `no` is a word unless a setting wants a boolean.
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        strict_booleans: true,
+        // Many cases may share one list of checks. What aliases expand to is still bounded.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    Ok(serde_saphyr::from_str_with_options(text, options)?)
 }
 
 /// The children of a node: the step to each (`.key` or `[index]`), and its line.
 #[derive(Default)]
 struct Outline(Vec<(String, u64, Outline)>);
+
+impl Outline {
+    /// The line of the deepest node on the way to `path`.
+    fn line(&self, path: &str) -> Option<u64> {
+        let on_the_way = self.0.iter().filter_map(|(step, line, child)| {
+            let rest = path.strip_prefix(step)?;
+            let line = || child.line(rest).unwrap_or(*line);
+            (rest.is_empty() || rest.starts_with(['.', '['])).then(|| (step.len(), line()))
+        });
+        on_the_way.max().map(|(_, line)| line)
+    }
+}
 
 impl<'de> Deserialize<'de> for Outline {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
