@@ -1,5 +1,6 @@
 """Fetching the embedding model from a hub that misbehaves."""
 
+import re
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -30,13 +31,25 @@ def test_offline_means_no_download(lab, tmp_path):
     assert "HF_HUB_OFFLINE" in asked(lab, tmp_path, {"HF_HUB_OFFLINE": "1"}, wait=50)["notice"]
 
 
+def test_a_cache_may_be_named_from_home(lab, tmp_path):
+    kept = tmp_path / "cache/pillion/own--model"
+    kept.mkdir(parents=True)
+    for name in ("model.onnx", "tokenizer.json"):
+        (kept / name).write_text("not a model")
+    settings = {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "PILLION_EMBEDDING_MODEL": "own/model"}
+    assert str(kept) in asked(lab, "~/cache", settings, wait=50)["notice"]
+
+
 def test_other_bytes_are_not_kept_and_the_token_stays_with_the_hub(lab, tmp_path):
-    tokens = []
+    tokens, paths = [], []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             tokens.append(self.headers["authorization"])
-            self.send_response(302 if self.server is hub else 200)
+            paths.append(self.path)
+            # Like a mirror, it has only the main branch.
+            on_hub = 302 if "/resolve/main/" in self.path else 404
+            self.send_response(on_hub if self.server is hub else 200)
             self.send_header("location", f"http://127.0.0.1:{store.server_port}/file")
             self.end_headers()
             self.wfile.write(b"other bytes")
@@ -48,5 +61,6 @@ def test_other_bytes_are_not_kept_and_the_token_stays_with_the_hub(lab, tmp_path
         lab.callback(server.shutdown)
     settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_TOKEN": "made-up"}
     assert "SHA-256" in asked(lab, tmp_path, settings, wait=50)["notice"]
-    assert tokens == ["Bearer made-up", None]
+    assert tokens == ["Bearer made-up", "Bearer made-up", None]
+    assert re.search("/resolve/[0-9a-f]{40}/", paths[0])
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -114,3 +114,19 @@ def scores(queries: Labelled, replies: dict[str, Any]) -> tuple[float, float]:
         recalls.append(sum(hits[:5]) / min(5, len(query["relevant"])))
         reciprocals.append(1 / (hits.index(True) + 1) if any(hits) else 0)
     return mean(recalls), mean(reciprocals)
+
+
+def test_scripts_that_the_model_cannot_read_are_matched_on_words(lab):
+    node = Node(lab, {})
+    lessons = {"ru": "Перед возвратом проверьте статус заказа", "zh": "退款之前必须先查询订单状态"}
+    propose(node, {**lessons, "en": "Check the order status before a refund"})
+    for query, expected in [
+        ("Какая завтра погода в Москве", []),
+        ("明天北京的天气怎么样", []),
+        ("как сделать возврат заказа", ["ru"]),
+        ("如何查询订单", ["zh"]),
+    ]:
+        reply = ask(node, query)
+        assert [hint["knowledge_id"] for hint in reply["hints"]] == expected
+        assert "Latin" in reply["notice"]
+    assert [hint["knowledge_id"] for hint in ask(node, "give the money back")["hints"]] == ["en"]

@@ -79,7 +79,8 @@ impl Catalog {
     /// Every live lesson that has a risk source.
     pub fn at_risk(&self) -> BTreeSet<Slot> {
         let live = |slot: &Slot| self.belief(*slot).state().is_live();
-        let retired = (0..self.lessons.len()).filter(|slot| !live(slot));
+        let targets = self.linked_from.keys().filter_map(|id| self.slot(id));
+        let retired = targets.filter(|slot| !live(slot));
         reach(retired, |slot| self.links_to(slot)).into_iter().filter(live).collect()
     }
 
@@ -103,8 +104,7 @@ fn reach<'a, L: Iterator<Item = (Slot, &'a Relationship)>>(
 ) -> BTreeSet<Slot> {
     let (mut reached, mut open) = (BTreeSet::new(), Vec::from_iter(start));
     while let Some(slot) = open.pop() {
-        let depends =
-            links(slot).filter(|(_, l)| matches!(&*l.r#type, "depends_on" | "derived_from"));
+        let depends = links(slot).filter(|(_, link)| link.is_dependence());
         open.extend(depends.map(|(next, _)| next).filter(|next| reached.insert(*next)));
     }
     reached

@@ -1,14 +1,15 @@
 //! Lets a person correct what is believed. Each action is one event.
 
-use pillion_journal::{Actor, Context, Event, Evidence, Scope};
+use pillion_journal::{Actor, Event, Evidence, Scope};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::error::required;
-use crate::hints::{given, own_event};
-use crate::view::Standing;
-use crate::{Error, Experience, Reach, Result};
+use crate::error::{given, required};
+use crate::report::own_event;
+use crate::{Error, Experience, Lesson, Reach, Result};
+
+const SOURCE: &str = "temporality-manual";
 
 /// What a curator says of a lesson.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,12 +79,10 @@ impl Experience {
             },
             Verdict::Promote => {
                 let to = self.wider_reach(&curation)?;
-                let from = self.live(project, id).await?.belief.proposal.reach.clone();
+                let from = self.live(project, id).await?.reach;
                 if from == to || from == Reach::Organization {
-                    return Err(Error::Conflict(format!(
-                        "{id:?} already has the scope {}",
-                        from.kind()
-                    )));
+                    let scope = from.kind();
+                    return Err(Error::Conflict(format!("{id:?} already has the scope {scope}")));
                 }
                 (data["scope_kind"], data["scope_id"]) = (to.kind().into(), to.unit().into());
                 data["from_scope_kind"] = from.kind().into();
@@ -104,29 +103,19 @@ impl Experience {
         data["reason"] =
             given(&curation.reason).map_or(format!("{reason} by hand"), Into::into).into();
 
-        let Curation { project, actor, run, evidence, .. } = curation;
-        let event = Event {
-            context: Context { project, actor, run, ..Context::default() },
-            evidence,
-            ..own_event("temporality-manual", &format!("knowledge.{kind}"), data)
-        };
-        let (id, source) = (event.event_id.clone(), event.source.id.clone());
-        let failure =
-            self.journal().ingest(vec![event], &Scope::All).await?.results.remove(0).error;
-        let stored = self.journal().event(&id, None, Some(&source), &Scope::All).await?;
-        Ok(stored.ok_or_else(|| pillion_journal::Error::Store(failure.unwrap_or_default()))?)
+        let mut event = own_event(SOURCE, project, &format!("knowledge.{kind}"), data);
+        (event.context.actor, event.context.run) = (curation.actor, curation.run);
+        event.evidence = curation.evidence;
+        self.report(std::slice::from_ref(&event)).await?;
+        let stored = self.journal().event(&event.event_id, None, Some(SOURCE), &Scope::All).await?;
+        stored.ok_or(Error::NotFound(curation.knowledge_id))
     }
 
-    async fn live(&self, project: &str, id: &str) -> Result<Standing> {
-        let name = self.name_of(project, id).await?;
-        match self.read(move |view| Standing::read(view, &name)).await? {
-            Some(lesson) if lesson.belief.state().is_live() => Ok(lesson),
-            Some(lesson) => {
-                let state = lesson.belief.state().as_str();
-                Err(Error::Conflict(format!("{id:?} is {state}, which is final")))
-            }
-            None => Err(Error::NotFound(id.into())),
-        }
+    async fn live(&self, project: &str, id: &str) -> Result<Lesson> {
+        let lesson = self.lesson(project, id).await?;
+        let state = lesson.state;
+        let retired = || Error::Conflict(format!("{id:?} is {}, which is final", state.as_str()));
+        state.is_live().then_some(lesson).ok_or_else(retired)
     }
 
     fn wider_reach(&self, curation: &Curation) -> Result<Reach> {

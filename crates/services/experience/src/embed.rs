@@ -21,10 +21,7 @@ use crate::{Experience, Result, blocking};
 /// once, while a slow download or a large import delays only the first few requests.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Lessons that are looked up together.
-const LOOKUPS: usize = 1024;
-
-/// Texts that are embedded between two writes.
+/// Lessons that are embedded between two writes.
 const EMBEDS: usize = 64;
 
 /// When the latest stretch of embedding began, and a channel that closes when it ends.
@@ -71,81 +68,95 @@ impl Experience {
 
     /// Stored vectors come first, so that a backlog of new texts does not hold up the old ones.
     async fn fill(&self, shelf: &Shelf, encoder: &Arc<Encoder>) -> Result<()> {
-        for embed in [false, true] {
-            let mut next = 0;
-            loop {
-                let index = shelf.read().await;
-                let slots = index.unembedded.range(next..).map(|(slot, _)| *slot);
-                let slots: Vec<_> = slots.take(if embed { EMBEDS } else { LOOKUPS }).collect();
-                let Some(last) = slots.last() else { break };
-                next = last + 1;
-                let beliefs =
-                    slots.iter().map(|slot| Arc::clone(&index.catalog.all()[*slot].belief));
-                let beliefs: Vec<_> = beliefs.collect();
-                drop(index);
-                let directions = self.directions(&beliefs, encoder, embed).await?;
+        if shelf.read().await.vectors.is_empty() {
+            self.restore(shelf, encoder).await?;
+        }
+        let mut next = 0;
+        loop {
+            let index = shelf.read().await;
+            let slots: Vec<_> =
+                index.unembedded.range(next..).take(EMBEDS).map(|it| *it.0).collect();
+            let Some(last) = slots.last() else { return Ok(()) };
+            next = last + 1;
+            let beliefs = slots.iter().map(|slot| Arc::clone(&index.catalog.all()[*slot].belief));
+            let beliefs: Vec<_> = beliefs.collect();
+            drop(index);
+            let directions = self.directions(&beliefs, encoder).await?;
 
-                let mut index = shelf.index.write().await;
-                for (belief, directions) in beliefs.iter().zip(directions) {
-                    let slot = index.catalog.slot(&belief.name.id);
-                    let same = |slot: &_| texts(index.catalog.belief(*slot)).eq(texts(belief));
-                    let Some(slot) = slot.filter(same) else { continue };
-                    if !directions.is_empty() {
-                        index.vectors.set(slot, &Direction::middle(&directions));
-                    }
-                    match texts(belief).count() - directions.len() {
-                        missing @ 1.. if !embed => index.unembedded.insert(slot, missing),
-                        _ => index.unembedded.remove(&slot),
-                    };
-                }
+            let mut index = shelf.index.write().await;
+            for belief in &beliefs {
+                let slot = index.catalog.slot(&belief.name.id);
+                let same = |slot: &_| texts(index.catalog.belief(*slot)).eq(texts(belief));
+                let Some(slot) = slot.filter(same) else { continue };
+                index.embed(slot, &among(&directions, belief, encoder), true);
             }
         }
+    }
+
+    /// Reads the project's stored vectors in one pass.
+    async fn restore(&self, shelf: &Shelf, encoder: &Arc<Encoder>) -> Result<()> {
+        let range = Key::of(Table::Vectors).text(&shelf.project).text(&encoder.id);
+        let stored = self.gather(range, Directions::default(), |all, (key, row)| {
+            all.insert(key, Direction::from_bytes(row));
+            Ok(())
+        });
+        let (stored, encoder) = (stored.await?, Arc::clone(encoder));
+        let mut index = Arc::clone(&shelf.index).write_owned().await;
+        let place = move || {
+            for slot in Vec::from_iter(index.unembedded.keys().copied()) {
+                let found = among(&stored, index.catalog.belief(slot), &encoder);
+                index.embed(slot, &found, false);
+            }
+        };
+        blocking(place).await;
         Ok(())
     }
 
-    /// The directions of each lesson's texts. Those that are not stored are left out, unless `embed`.
+    /// The directions of the lessons' texts. Those that are not stored are made and stored.
     async fn directions(
         &self,
         beliefs: &[Arc<Belief>],
         encoder: &Arc<Encoder>,
-        embed: bool,
-    ) -> Result<Vec<Vec<Direction>>> {
-        let (beliefs, encoder) = (beliefs.to_vec(), Arc::clone(encoder));
-        let model = encoder.id.clone();
+    ) -> Result<Directions> {
+        let wanted = beliefs.iter().flat_map(|belief| keyed(belief, encoder));
+        let wanted: HashMap<_, _> = wanted.map(|(key, text)| (key, text.to_owned())).collect();
         let look_up = move |view: &dyn View| {
-            let lessons = beliefs.into_iter().map(|belief| {
-                let owner = Key::of(Table::Vectors).text(&belief.name.project).text(&model);
-                let found = texts(&belief).map(|text| {
-                    let key = owner.clone().text(text);
-                    let stored = view.get(key.as_bytes())?.map(Direction::from_bytes);
-                    Ok(stored.ok_or_else(|| (key, text.to_owned())))
-                });
-                found.collect::<Stored<Vec<_>>>()
-            });
-            lessons.collect::<Stored<Vec<_>>>()
+            let (mut stored, mut new) = (Directions::default(), Vec::new());
+            for (key, text) in wanted {
+                match view.get(&key)? {
+                    Some(row) => drop(stored.insert(key, Direction::from_bytes(row))),
+                    None => new.push((key, text)),
+                }
+            }
+            Stored::Ok((stored, new))
         };
-        let lessons = self.read(look_up).await?;
-        let complete = move || {
-            let mut new = HashMap::default();
-            let mut make = |(key, text): (Key, String)| {
-                let made = new.entry(key.as_bytes().to_vec());
-                made.or_insert_with(|| encoder.embed(&text)).clone()
-            };
-            let lessons = lessons.into_iter().map(|found| {
-                let found = found.into_iter().filter(|found| embed || found.is_ok());
-                found.filter_map(|found| found.map_or_else(&mut make, Some)).collect()
-            });
-            (lessons.collect(), new)
-        };
-        let (lessons, new) = blocking(complete).await;
-        if !new.is_empty() {
-            tracing::debug!(count = new.len(), "embedded");
+        let ((mut all, new), encoder) = (self.read(look_up).await?, Arc::clone(encoder));
+        let embed = move |(key, text): (_, String)| Some((key, encoder.embed(&text)?));
+        let made: Vec<(Vec<u8>, _)> =
+            blocking(|| new.into_iter().filter_map(embed).collect()).await;
+        if !made.is_empty() {
+            tracing::debug!(count = made.len(), "embedded");
             let store = move |view: &dyn View| {
-                let mut made = new.iter().filter_map(|(key, made)| Some((key, made.as_ref()?)));
-                made.try_for_each(|(key, direction)| view.put(key, &direction.to_bytes()))
+                made.iter().try_for_each(|(key, it)| view.put(key, &it.to_bytes())).map(|()| made)
             };
-            self.journal().view(ViewAccess::Derive, store).await?;
+            all.extend(self.journal().view(ViewAccess::Derive, store).await?);
         }
-        Ok(lessons)
+        Ok(all)
     }
+}
+
+/// By the keys that they are stored under.
+type Directions = HashMap<Vec<u8>, Direction>;
+
+/// Those of `all` that belong to the texts of a lesson, in their order.
+fn among<'a>(all: &'a Directions, belief: &Belief, encoder: &Encoder) -> Vec<&'a Direction> {
+    keyed(belief, encoder).filter_map(|(key, _)| all.get(&key)).collect()
+}
+
+/// The texts of a lesson that `encoder` can read, each after the key of its vector.
+fn keyed<'a>(belief: &'a Belief, encoder: &'a Encoder) -> impl Iterator<Item = (Vec<u8>, &'a str)> {
+    let owner = Key::of(Table::Vectors).text(&belief.name.project).text(&encoder.id);
+    texts(belief)
+        .filter(|text| encoder.reads(text))
+        .map(move |text| (owner.clone().text(text).as_bytes().to_vec(), text))
 }

@@ -29,13 +29,14 @@ impl Error {
     }
 }
 
+/// `text` without the space around it, unless it is blank.
+pub(crate) fn given(text: &str) -> Option<&str> {
+    Some(text.trim()).filter(|text| !text.is_empty())
+}
+
 /// Refuses a blank field of a body.
 pub(crate) fn required(name: &str, value: &str) -> Result<()> {
-    if value.trim().is_empty() {
-        Err(Error::invalid(format!("{name} is required")))
-    } else {
-        Ok(())
-    }
+    given(value).map(drop).ok_or_else(|| Error::invalid(format!("{name} is required")))
 }
 
 impl From<Error> for Failure {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use pillion_journal::{Actor, Context, Event, Evidence, Scope, Source, View};
+use pillion_bus::CallInfo;
+use pillion_journal::{Actor, Event, Evidence, View};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::error::required;
+use crate::error::{given, required};
 use crate::model::Encoder;
 use crate::neighbors::check_vector;
+use crate::report::own_event;
 use crate::search::Query;
 use crate::search::vectors::Direction;
 use crate::view::rows::Stored;
@@ -168,11 +170,8 @@ impl Experience {
         let activation_id = given(&request.activation_id)
             .map_or_else(|| uuid::Uuid::now_v7().to_string(), Into::into);
         let matcher = if semantic { "bm25-embedding.v1" } else { "bm25.v1" };
-        let events = request.events(&activation_id, matcher, &hints);
-        match self.journal().ingest(events, &Scope::All).await {
-            Ok(done) if !done.any_rejected() => {}
-            Ok(_) => tracing::warn!(activation_id, "a request for hints was not fully recorded"),
-            Err(error) => tracing::warn!(%error, "cannot record a request for hints"),
+        if let Err(error) = self.report(&request.events(&activation_id, matcher, &hints)).await {
+            tracing::warn!(%error, activation_id, "cannot record a request for hints");
         }
         Ok(Hints {
             context_block: ContextBlock {
@@ -221,6 +220,9 @@ impl Experience {
             (Some(name), None) if pending > 0 && embedder.loaded().is_none() => {
                 Some(format!("{name} is still being fetched or loaded"))
             }
+            (Some(name), None) if embedder.loaded().is_some_and(|it| !it.reads(&query.text)) => {
+                Some(format!("{name} reads only the Latin script; see knowledge.embedding_model"))
+            }
             _ => None,
         };
         let uploaded = query.uploaded.as_ref().is_some_and(|(m, _)| index.uploaded.contains_key(m));
@@ -254,11 +256,18 @@ struct Ranking {
 }
 
 async fn embed(encoder: Option<Arc<Encoder>>, text: &str) -> Option<Direction> {
-    let (encoder, text) = (encoder?, given(text)?.to_owned());
+    let (encoder, text) = (encoder.filter(|it| it.reads(text))?, given(text)?.to_owned());
     blocking(move || encoder.embed(&text)).await
 }
 
 impl HintRequest {
+    /// A request that is recorded under the run and the caller of `call`.
+    pub(crate) fn of(call: &CallInfo, project: &str) -> Self {
+        let id = call.actor.as_deref().unwrap_or_default().into();
+        let actor = Actor { id, ..Actor::default() };
+        Self { project: project.into(), run: call.run.to_string(), actor, ..Self::default() }
+    }
+
     /// Checks the request.
     fn query(&self) -> Result<Query> {
         required("project", &self.project)?;
@@ -325,17 +334,12 @@ impl HintRequest {
 
     fn events(&self, activation_id: &str, matcher: &str, hints: &[Hint]) -> Vec<Event> {
         let now = Timestamp::now();
-        let event = |kind, id: &str, parent: &str, data| Event {
-            event_id: id.into(),
-            occurred_at: now,
-            context: Context {
-                project: self.project.clone(),
-                run: self.run.clone(),
-                task: self.task.clone(),
-                actor: self.actor.clone(),
-                parent_event_id: parent.into(),
-            },
-            ..own_event("temporality-activation", kind, data)
+        let event = |kind, id: &str, parent: &str, data| {
+            let mut event = own_event("temporality-activation", &self.project, kind, data);
+            let context = &mut event.context;
+            (context.run, context.task) = (self.run.clone(), self.task.clone());
+            (context.actor, context.parent_event_id) = (self.actor.clone(), parent.into());
+            Event { event_id: id.into(), occurred_at: now, ..event }
         };
         let asked = json!({
             "activation_id": activation_id,
@@ -361,16 +365,4 @@ impl HintRequest {
         });
         [event("hint.query", activation_id, "", asked)].into_iter().chain(offers).collect()
     }
-}
-
-/// An event of Pillion's own that happens now. Members of `data` that are null are left out.
-pub(crate) fn own_event(source: &str, kind: &str, mut data: Value) -> Event {
-    data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
-    let source = Source { id: source.into(), integration: "pillion".into(), ..Source::default() };
-    Event { data: serde_json::value::to_raw_value(&data).ok(), ..Event::new(source, kind) }
-}
-
-/// `text` without the space around it, unless it is blank.
-pub(crate) fn given(text: &str) -> Option<&str> {
-    Some(text.trim()).filter(|text| !text.is_empty())
 }

@@ -1,5 +1,7 @@
 //! What was believed at an earlier time, and how it came to be.
 
+use std::ops::Deref;
+
 use jiff::Timestamp;
 use pillion_journal::{Json, Scope, View};
 use schemars::JsonSchema;
@@ -8,7 +10,6 @@ use tokio::sync::OwnedRwLockReadGuard;
 
 use crate::catalog::Catalog;
 use crate::list::{Summary, summary};
-use crate::search::Index;
 use crate::view::rows::Stored;
 use crate::view::{self, Change, Mark, Name, Standing};
 use crate::{Error, Experience, Lesson, Result};
@@ -111,7 +112,7 @@ impl Experience {
         let [then, later] = [from, to].map(|time| Moment { as_of: Some(time), known_at: None });
         let (before, after) =
             (self.catalog_at(project, then).await?, self.catalog_at(project, later).await?);
-        let (before, after): (&Catalog, &Catalog) = (before.as_ref(), after.as_ref());
+        let (before, after): (&Catalog, &Catalog) = (&before, &after);
         let only_in = |one: &Catalog, other: &Catalog| {
             let slots = 0..one.all().len();
             let slots = slots.filter(|slot| other.slot(&one.belief(*slot).name.id).is_none());
@@ -152,14 +153,11 @@ impl Experience {
     pub(crate) async fn catalog_at(&self, project: &str, moment: Moment) -> Result<Snapshot> {
         let index = self.shelf(project).await?.read().await;
         if moment == Moment::default() {
-            return Ok(Snapshot::Now(index));
+            return Ok(Box::new(OwnedRwLockReadGuard::map(index, |index| &index.catalog)));
         }
-        let (same, changed): (Vec<_>, Vec<_>) = index
-            .catalog
-            .all()
-            .iter()
-            .cloned()
-            .partition(|l| moment.includes(l.updated_at(), l.received_at()));
+        let is_same =
+            |lesson: &Standing| moment.includes(lesson.updated_at(), lesson.received_at());
+        let (same, changed): (Vec<_>, _) = index.catalog.all().iter().cloned().partition(is_same);
         drop(index);
         let mut catalog = Catalog::default();
         same.into_iter().for_each(|lesson| _ = catalog.put(lesson));
@@ -177,7 +175,28 @@ impl Experience {
                 }
             }
         }
-        Ok(Snapshot::Past(Box::new(catalog)))
+        Ok(Box::new(Box::new(catalog)))
+    }
+
+    /// The lesson that `id` means in `project` and all that it rests on, without loading the rest.
+    pub(crate) async fn catalog_around(&self, project: &str, id: &str) -> Result<Snapshot> {
+        self.catch_up().await?;
+        let (settings, project) = (self.0.settings.clone(), project.to_owned());
+        let (mut catalog, mut open) = (Catalog::default(), vec![id.to_owned()]);
+        let read = move |view: &dyn View| {
+            while let Some(id) = open.pop() {
+                if catalog.slot(&id).is_none()
+                    && let Some(name) = view::resolve(view, &settings, &project, &id)?
+                    && let Some(lesson) = Standing::read(view, &name)?
+                {
+                    let links = lesson.belief.links.iter().filter(|link| link.is_dependence());
+                    open.extend(links.map(|link| link.target_id.clone()));
+                    catalog.put(lesson);
+                }
+            }
+            Ok(Box::new(catalog))
+        };
+        Ok(Box::new(self.read(read).await?))
     }
 
     pub(crate) async fn with_history(
@@ -189,7 +208,7 @@ impl Experience {
         for page in all.chunks(PAGE).map(<[_]>::to_vec) {
             let read = move |view: &dyn View| {
                 let lessons = page.into_iter().map(|(lesson, risk_sources)| {
-                    Ok(lesson.lesson(risk_sources, moment.history(view, &lesson.belief.name)?))
+                    Ok(lesson.lesson(risk_sources, moment.history(view, &lesson)?))
                 });
                 lessons.collect::<Stored<Vec<_>>>()
             };
@@ -217,9 +236,10 @@ impl Moment {
         Ok(marks)
     }
 
-    fn history(self, view: &dyn View, name: &Name) -> Stored<Vec<Mark>> {
+    fn history(self, view: &dyn View, lesson: &Standing) -> Stored<Vec<Mark>> {
+        let name = &lesson.belief.name;
         if self == Self::default() {
-            return view::marks(view, name, USES_SHOWN);
+            return view::marks(view, name, lesson.tally.latest.map_or(0, |_| USES_SHOWN));
         }
         let mut marks = self.marks(view, name)?;
         let mut uses = marks.iter().filter(|mark| !mark.is_step()).count() + 1;
@@ -231,16 +251,4 @@ impl Moment {
     }
 }
 
-pub enum Snapshot {
-    Now(OwnedRwLockReadGuard<Index>),
-    Past(Box<Catalog>),
-}
-
-impl AsRef<Catalog> for Snapshot {
-    fn as_ref(&self) -> &Catalog {
-        match self {
-            Self::Now(index) => &index.catalog,
-            Self::Past(catalog) => catalog,
-        }
-    }
-}
+pub type Snapshot = Box<dyn Deref<Target = Catalog> + Send + Sync>;

@@ -196,6 +196,13 @@ pub struct Relationship {
     pub event_id: String,
 }
 
+impl Relationship {
+    /// Whether the lesson rests on the other.
+    pub(crate) fn is_dependence(&self) -> bool {
+        matches!(&*self.r#type, "depends_on" | "derived_from")
+    }
+}
+
 /// One event in the life of a lesson.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryEntry {

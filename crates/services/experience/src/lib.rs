@@ -16,6 +16,7 @@ mod list;
 mod model;
 mod neighbors;
 mod queue;
+mod report;
 mod routes;
 mod search;
 mod settings;
@@ -43,7 +44,6 @@ pub use neighbors::{Gap, Neighbor, Neighbors};
 use pillion_journal::Journal;
 pub use queue::{Case, CaseFacets, CasePage, CaseQuery, CaseStatus, Decision};
 pub use settings::Settings;
-pub use topics::Topic;
 
 /// The knowledge in one journal. Clones share it, and other processes may use the same store.
 ///
@@ -77,15 +77,30 @@ impl Experience {
     /// Takes in new events as they arrive, so that no read meets a backlog, and frees the memory of
     /// projects that are not in use. It never ends: spawn it, and abort it to stop.
     pub async fn follow(self) {
-        let mut failing = false;
-        loop {
+        keep_on("bring the knowledge view up to date", self, |this| async move {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            let done = self.tend_shelves().await;
-            if let Some(error) = done.as_ref().err().filter(|_| !failing) {
-                tracing::warn!(%error, "cannot bring the knowledge view up to date");
+            this.tend_shelves().await
+        })
+        .await;
+    }
+}
+
+/// Repeats `step`, and logs the first of each series of failures.
+async fn keep_on<T: Clone, F: Future<Output = Result<()>>>(
+    what: &str,
+    this: T,
+    step: impl Fn(T) -> F,
+) {
+    let mut failing = false;
+    loop {
+        let done = step(this.clone()).await;
+        if let Err(error) = &done {
+            if !failing {
+                tracing::warn!(%error, "cannot {what}");
             }
-            failing = done.is_err();
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
+        failing = done.is_err();
     }
 }
 

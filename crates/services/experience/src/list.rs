@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use jiff::Timestamp;
 use pillion_journal::{Scope, View};
+use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::catalog::{Catalog, Slot};
 use crate::history::Moment;
@@ -74,9 +75,12 @@ impl Experience {
     pub async fn lessons(&self, query: LessonQuery) -> Result<LessonPage> {
         let after = query.check()?;
         let moment = Moment { as_of: query.as_of, known_at: query.known_at };
-        let catalog = self.catalog_at(&query.project, moment).await?;
+        let catalog = match query.knowledge_id.as_ref().filter(|_| moment == Moment::default()) {
+            Some(id) => self.catalog_around(&query.project, id).await?,
+            None => self.catalog_at(&query.project, moment).await?,
+        };
         let whole_in = query.whole.then(|| query.project.clone());
-        let (chosen, page) = blocking(move || query.select(catalog.as_ref(), after)).await?;
+        let (chosen, page) = blocking(move || query.select(&catalog, after)).await?;
         let beliefs: Vec<_> = chosen.iter().map(|(lesson, _)| lesson.belief.clone()).collect();
         let mut knowledge = self.with_history(chosen, moment).await?;
         for (lesson, belief) in knowledge.iter_mut().zip(beliefs) {
@@ -90,11 +94,9 @@ impl Experience {
 
     /// The lesson that `id` means in `project`.
     pub async fn lesson(&self, project: &str, id: &str) -> Result<Lesson> {
-        let found = {
-            let index = self.shelf(project).await?.read().await;
-            index.catalog.slot(id).map(|slot| summary(&index.catalog, slot))
-        };
-        let found = self.with_history(Vec::from_iter(found), Moment::default()).await?.pop();
+        let (project, knowledge_id) = (project.into(), Some(id.into()));
+        let query = LessonQuery { project, knowledge_id, ..LessonQuery::default() };
+        let found = self.lessons(query).await?.knowledge.pop();
         found.ok_or_else(|| Error::NotFound(id.into()))
     }
 
@@ -137,6 +139,9 @@ impl LessonQuery {
         if self.project.trim().is_empty() {
             return Err(Error::query("project is required"));
         }
+        if self.q.as_ref().is_some_and(|words| words.chars().count() > 4096) {
+            return Err(Error::query("q may have 4096 characters"));
+        }
         if self.limit.is_some_and(|limit| !(1..=500).contains(&limit)) {
             return Err(Error::query("limit must be from 1 to 500"));
         }
@@ -148,7 +153,7 @@ impl LessonQuery {
             return Err(Error::query("scope must be project, org_unit or organization"));
         }
         let cursor = self.cursor.as_ref().filter(|cursor| !cursor.is_empty()).map(|cursor| {
-            serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(cursor).unwrap_or_default())
+            serde_json::from_slice(&BASE64URL_NOPAD.decode(cursor.as_bytes()).unwrap_or_default())
                 .map_err(|_| Error::query("cursor must be the next_cursor of a page"))
         });
         cursor.transpose()
@@ -166,7 +171,11 @@ impl LessonQuery {
             }
             None => 0..catalog.all().len(),
         };
-        let words = self.q.as_deref().unwrap_or_default().to_lowercase();
+        let words = self.q.as_deref().unwrap_or_default().split_whitespace();
+        let words =
+            words.map(|it| RegexBuilder::new(&regex::escape(it)).case_insensitive(true).build());
+        let words = words.collect::<std::result::Result<Vec<_>, _>>();
+        let words = words.map_err(|why| Error::query(format!("q: {why}")))?;
         let at_risk = catalog.at_risk();
         let (mut states, mut scopes, mut found) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         let fits = |lesson: &Standing| {
@@ -203,7 +212,7 @@ impl LessonQuery {
         let mut next_cursor = String::new();
         if let Some(limit) = self.limit.filter(|limit| *limit < found.len()) {
             let (_, (Reverse(time), id, _), _) = found.select_nth_unstable(limit - 1);
-            next_cursor = BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!([time, id]).to_string());
+            next_cursor = BASE64URL_NOPAD.encode(json!([time, id]).to_string().as_bytes());
             found.truncate(limit);
         }
         found.sort_unstable();
@@ -216,11 +225,9 @@ impl LessonQuery {
     }
 }
 
-fn has_words(lesson: &Standing, words: &str) -> bool {
+fn has_words(lesson: &Standing, words: &[Regex]) -> bool {
     let proposal = &lesson.belief.proposal;
     let texts = [&proposal.proposition, &lesson.belief.name.id].into_iter();
     let texts = texts.chain(&proposal.topics).chain(&proposal.entities);
-    words
-        .split_whitespace()
-        .all(|word| texts.clone().any(|text| text.to_lowercase().contains(word)))
+    words.iter().all(|word| texts.clone().any(|text| word.is_match(text)))
 }

@@ -10,11 +10,8 @@ use crate::error::required;
 use crate::search::vectors::Uploaded;
 use crate::shelf::Shelf;
 use crate::view::rows::{Key, Stored, Table, decode};
-use crate::view::{self, Belief, Name};
+use crate::view::{self, Belief, Name, PAGE};
 use crate::{Error, Experience, Result, blocking};
-
-/// Rows read in one transaction.
-const PAGE: usize = 1024;
 
 /// The live lessons nearest to one lesson.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -116,10 +113,12 @@ impl Experience {
         self.catch_up().await?;
         let (model, scope) = (model.trim().to_owned(), scope.clone());
         let store = move |view: &dyn View| {
+            let is_covered =
+                |it: &String| !matches!(&scope, Scope::Projects(own) if !own.contains(it));
             let (mut names, mut stored) = (Vec::new(), 0);
             for (id, vector) in vectors {
                 let (upload, before) = (Upload { model: model.clone(), vector }, names.len());
-                for project in view::owners(view, &id)?.into_iter().filter(|p| covers(&scope, p)) {
+                for project in view::owners(view, &id)?.into_iter().filter(is_covered) {
                     let name = Name { project, id: id.clone() };
                     Key::lesson(Table::Uploads, &name).text(&model).write(view, &upload)?;
                     crate::queue::recheck(view, &name)?;
@@ -136,15 +135,8 @@ impl Experience {
     /// Up to `limit` live lessons of projects in `scope` that have no uploaded vector of `model`.
     pub async fn gaps(&self, model: &str, limit: usize, scope: &Scope) -> Result<Vec<Gap>> {
         self.catch_up().await?;
-        let beliefs = Key::of(Table::Beliefs);
-        let ranges = match scope {
-            Scope::All => vec![beliefs],
-            Scope::Projects(own) => {
-                own.iter().map(|project| beliefs.clone().text(project)).collect()
-            }
-        };
         let mut gaps = Vec::new();
-        for range in ranges {
+        for range in Key::within(Table::Beliefs, scope) {
             let mut after = None::<Vec<u8>>;
             while gaps.len() < limit {
                 let (range, model) = (range.clone(), model.trim().to_owned());
@@ -213,11 +205,4 @@ pub fn check_vector(name: &str, vector: &[f32]) -> Result<()> {
         return Ok(());
     }
     Err(Error::invalid(format!("{name} must hold 1 to 4096 finite numbers")))
-}
-
-fn covers(scope: &Scope, project: &String) -> bool {
-    match scope {
-        Scope::All => true,
-        Scope::Projects(own) => own.contains(project),
-    }
 }

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
-use axum::response::IntoResponse;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
 use pillion_edge::auth::Role;
-use pillion_edge::server::{About, Access, Operation, Request, Routes};
+use pillion_edge::server::{About, Access, IntoResponse, Json, Operation, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 use pillion_journal::Scope;
 use schemars::JsonSchema;
@@ -42,12 +40,7 @@ impl Experience {
             .about(CHAIN)
             .route(Method::GET, "/v1/observations/knowledge/diff", reader, diff)
             .about(DIFF)
-            .route(
-                Method::GET,
-                "/v1/observations/knowledge/embeddings/neighbors",
-                reader,
-                neighbors,
-            )
+            .route(Method::GET, "/v1/observations/knowledge/embeddings/neighbors", reader, near)
             .about(NEIGHBORS)
             .route(Method::GET, "/v1/observations/knowledge/embeddings/missing", writer, missing)
             .about(MISSING)
@@ -73,11 +66,8 @@ impl Experience {
             }),
         ];
         for (path, verdict, about) in verdicts {
-            group
-                .route(Method::POST, path, operator, move |all, request| {
-                    curate(all, request, verdict)
-                })
-                .about(about);
+            let curate = move |all, request| curate(all, request, verdict);
+            group.route(Method::POST, path, operator, curate).about(about);
         }
     }
 }
@@ -125,10 +115,8 @@ async fn topics(all: Experience, request: Request) -> Result<impl IntoResponse, 
 }
 
 const SEARCH: About = |op| {
-    op.is("searchLessons", "Match lessons to a text, and offer none")
-        .query::<Parameters>()
-        .only(&["project", "q"])
-        .needs(&["project", "q"])
+    taking(op, &["project", "q"], &[])
+        .is("searchLessons", "Match lessons to a text, and offer none")
         .gives_under::<Vec<crate::hints::Match>>("matches")
 };
 
@@ -140,10 +128,8 @@ async fn search(all: Experience, request: Request) -> Result<impl IntoResponse, 
 }
 
 const RESOLVE: About = |op| {
-    op.is("getLesson", "Find a lesson by its id")
-        .query::<Parameters>()
-        .only(&["project", "knowledge_id"])
-        .needs(&["knowledge_id"])
+    taking(op, &["knowledge_id"], &["project"])
+        .is("getLesson", "Find a lesson by its id")
         .gives_under::<Vec<crate::Lesson>>("knowledge")
         .gives_under::<usize>("count")
         .gives_under::<String>("project")
@@ -158,10 +144,8 @@ async fn resolve(all: Experience, request: Request) -> Result<impl IntoResponse,
 }
 
 const CHAIN: About = |op| {
-    op.is("getLessonChain", "List the events behind a lesson")
-        .query::<Parameters>()
-        .only(&["project", "knowledge_id"])
-        .needs(&["project", "knowledge_id"])
+    taking(op, &["project", "knowledge_id"], &[])
+        .is("getLessonChain", "List the events behind a lesson")
         .gives::<crate::history::Chain>()
 };
 
@@ -172,10 +156,8 @@ async fn chain(all: Experience, request: Request) -> Result<impl IntoResponse, F
 }
 
 const DIFF: About = |op| {
-    op.is("diffLessons", "Compare the lessons at two times")
-        .query::<Parameters>()
-        .only(&["project", "from", "to"])
-        .needs(&["project", "from", "to"])
+    taking(op, &["project", "from", "to"], &[])
+        .is("diffLessons", "Compare the lessons at two times")
         .gives::<crate::history::Diff>()
 };
 
@@ -186,14 +168,12 @@ async fn diff(all: Experience, request: Request) -> Result<impl IntoResponse, Fa
 }
 
 const NEIGHBORS: About = |op| {
-    op.is("listNeighbors", "List the lessons near one in meaning")
-        .query::<Parameters>()
-        .only(&["project", "id", "model", "min_score"])
-        .needs(&["id"])
+    taking(op, &["id"], &["project", "model", "min_score"])
+        .is("listNeighbors", "List the lessons near one in meaning")
         .gives::<Neighbors>()
 };
 
-async fn neighbors(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
+async fn near(all: Experience, request: Request) -> Result<impl IntoResponse, Failure> {
     let given = Parameters::of(&request)?;
     let (id, model) = (given.id.as_deref().unwrap_or_default(), given.model.as_deref());
     required("id", id)?;
@@ -210,10 +190,8 @@ async fn neighbors(all: Experience, request: Request) -> Result<impl IntoRespons
 }
 
 const MISSING: About = |op| {
-    op.is("listMissingEmbeddings", "List the lessons that lack a model's vector")
-        .query::<Parameters>()
-        .only(&["project", "model", "limit"])
-        .needs(&["model"])
+    taking(op, &["model"], &["project", "limit"])
+        .is("listMissingEmbeddings", "List the lessons that lack a model's vector")
         .gives_under::<String>("model")
         .gives_under::<Vec<crate::neighbors::Gap>>("gaps")
 };
@@ -263,6 +241,11 @@ async fn rebuild(all: Experience, request: Request) -> Result<impl IntoResponse,
     }
     all.rebuild().await?;
     Ok(Json(json!({"rebuilt": true})))
+}
+
+/// Names the query parameters that a route needs, and those that it may have.
+fn taking<'a>(op: &'a mut Operation, needs: &[&str], may: &[&str]) -> &'a mut Operation {
+    op.query::<Parameters>().only(&[needs, may].concat()).needs(needs)
 }
 
 fn curating(op: &mut Operation) -> &mut Operation {

@@ -11,11 +11,8 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use crate::embed::Progress;
 use crate::search::Index;
 use crate::view::rows::{Key, Stored, Table, decode};
-use crate::view::{self, Belief, Name, Standing, Tally};
-use crate::{Experience, Reach, Result, Settings, blocking};
-
-/// Lessons read in one transaction.
-const PAGE: usize = 2000;
+use crate::view::{self, Name, PAGE, Standing, Tally};
+use crate::{Experience, Reach, Result, Settings};
 
 /// A project's lessons leave memory when they have not been asked for in this time.
 const IDLE: Duration = Duration::from_secs(3600);
@@ -134,30 +131,18 @@ impl Experience {
     }
 
     async fn load(&self, project: &str) -> Result<Index> {
-        let (mut index, mut after) = (Index::default(), None::<Vec<u8>>);
-        loop {
-            let beliefs = Key::of(Table::Beliefs).text(project);
-            let read = move |view: &dyn View| {
-                let rows = beliefs.page(view, after.as_deref(), PAGE)?.into_iter();
-                let rows = rows.map(|(key, belief)| {
-                    let tally = view.get(&[&[Table::Tallies as u8], &key[1..]].concat())?;
-                    Ok((key, belief, tally))
-                });
-                rows.collect::<Stored<Vec<_>>>()
-            };
-            let rows = self.read(read).await?;
-            let Some((last, ..)) = rows.last() else { break };
-            after = Some(last.clone());
-            let add = move || {
-                for (_, belief, tally) in rows {
-                    let tally = tally.map(|row| decode::<Tally>(&row)).transpose()?;
-                    let belief = Arc::new(decode::<Belief>(&belief)?);
-                    index.put(Standing { belief, tally: tally.unwrap_or_default() });
-                }
-                Stored::Ok(index)
-            };
-            index = blocking(add).await?;
-        }
+        // A lesson's tally and its belief have the same key, but for the table.
+        let [tallies, beliefs] =
+            [Table::Tallies, Table::Beliefs].map(|it| Key::of(it).text(project));
+        let tallies = self.gather(tallies, HashMap::<_, Tally>::default(), |all, (key, row)| {
+            decode(&row).map(|tally| _ = all.insert(key[1..].to_vec(), tally))
+        });
+        let all = (Index::default(), tallies.await?);
+        let loaded = self.gather(beliefs, all, |(index, tallies), (key, row)| {
+            let tally = tallies.remove(&key[1..]).unwrap_or_default();
+            decode(&row).map(|belief| _ = index.put(Standing { belief, tally }))
+        });
+        let (mut index, _) = loaded.await?;
 
         let (settings, project) = (Arc::clone(&self.0.settings), project.to_owned());
         let shared = move |view: &dyn View| {

@@ -2,7 +2,6 @@
 
 use pillion_bus::{Bus, Call, Registration, Target};
 use pillion_edge::Failure;
-use pillion_journal::Actor;
 use pillion_wire::{Error, Payload};
 use serde::Deserialize;
 use serde_json::json;
@@ -50,16 +49,12 @@ struct Arguments {
 
 async fn answer(experience: Experience, project: String, call: Call) -> Result<Payload, Error> {
     let Arguments { query, entities, topics, limit } = call.payload().decode()?;
-    let actor = call.info().actor.as_deref().unwrap_or_default().into();
     let request = HintRequest {
-        project,
         query,
         entities: entities.unwrap_or_default(),
         topics: topics.unwrap_or_default(),
         limit: limit.unwrap_or(5),
-        run: call.info().run.to_string(),
-        actor: Actor { id: actor, ..Actor::default() },
-        ..HintRequest::default()
+        ..HintRequest::of(call.info(), &project)
     };
     let found = experience.hints(request).await.map_err(|error| Failure::from(error).error)?;
     // A model pays for each token, so it gets no history and no second copy.

@@ -24,10 +24,10 @@ pub struct Topic {
 
 impl Experience {
     /// The topics of the query's project at the query's time, the largest first.
-    pub async fn topics(&self, query: &LessonQuery) -> Result<Vec<Topic>> {
+    pub(crate) async fn topics(&self, query: &LessonQuery) -> Result<Vec<Topic>> {
         let moment = Moment { as_of: query.as_of, known_at: query.known_at };
         let catalog = self.catalog_at(&query.project, moment).await?;
-        Ok(blocking(move || count(catalog.as_ref())).await)
+        Ok(blocking(move || count(&catalog)).await)
     }
 }
 
@@ -40,9 +40,9 @@ pub(crate) fn of(lesson: &Standing) -> &[String] {
 fn count(catalog: &Catalog) -> Vec<Topic> {
     let mut counts = BTreeMap::<&String, BTreeMap<_, usize>>::new();
     for lesson in catalog.all().iter().filter(|lesson| lesson.belief.state().is_live()) {
+        let state = lesson.belief.state().as_str();
         for name in of(lesson) {
-            *counts.entry(name).or_default().entry(lesson.belief.state().as_str()).or_default() +=
-                1;
+            *counts.entry(name).or_default().entry(state).or_default() += 1;
         }
     }
     let topic = |(name, states): (&String, BTreeMap<_, usize>)| Topic {

@@ -1,6 +1,7 @@
 //! A lesson in a file, and the events that make it again.
 
 use anyhow::{Context, anyhow, ensure};
+use data_encoding::HEXLOWER;
 use jiff::{SignedDuration, Timestamp};
 use pillion_experience::{Kind, Lesson, Reach, State};
 use pillion_journal::{Actor, Event, Evidence, Source, redact};
@@ -22,12 +23,12 @@ pub struct Entry {
     pub id: String,
     #[serde(alias = "text")]
     pub proposition: String,
-    kind: Kind,
+    pub kind: Kind,
     state: Option<State>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    topics: Vec<String>,
+    pub topics: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    entities: Vec<String>,
+    pub entities: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     relationships: Vec<Link>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,16 +95,6 @@ enum Relation {
 }
 
 impl Entry {
-    pub fn new(
-        id: Option<String>,
-        proposition: String,
-        kind: Kind,
-        topics: Vec<String>,
-        entities: Vec<String>,
-    ) -> Self {
-        Self { id: id.unwrap_or_default(), proposition, kind, topics, entities, ..Self::default() }
-    }
-
     pub fn of(lesson: Lesson) -> anyhow::Result<Self> {
         let mut entry: Self = serde_json::from_value(serde_json::to_value(lesson)?)?;
         entry.condense();
@@ -147,8 +138,7 @@ impl Entry {
         ensure!(times.all(is_past), "a time must lie between 1970 and today");
         if self.id.trim().is_empty() {
             let digest = Sha256::digest(redact::text(self.proposition.trim()).as_bytes());
-            let digits: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
-            self.id = format!("manual/{digits}");
+            self.id = format!("manual/{}", HEXLOWER.encode(&digest[..6]));
         }
         Ok(self)
     }
@@ -224,14 +214,8 @@ impl Entry {
             turns.truncate(at + usize::from(turns[at].state == state));
         }
         if turns.last().map_or(State::Proposed, |turn| turn.state) != state {
-            turns.push(Turn {
-                state,
-                at: None,
-                actor: None,
-                reason: None,
-                rule: None,
-                r#type: None,
-            });
+            let (at, actor, reason, rule, r#type) = Default::default();
+            turns.push(Turn { state, at, actor, reason, rule, r#type });
         }
         turns.drain(..turns.len().saturating_sub(TURNS));
         for turn in turns {

@@ -10,6 +10,7 @@ use clap::{Args, Subcommand};
 use jiff::Timestamp;
 use pillion_experience::{Curation, Kind, Lesson, LessonPage, LessonQuery};
 use pillion_journal::{Actor, Event};
+use reqwest::RequestBuilder;
 use serde_json::Value;
 
 use self::entry::Entry;
@@ -141,8 +142,11 @@ impl Library {
             }
             Action::Show { id } => self.show(id).await,
             Action::Add { text, id, topics, entities, observation } => {
-                let kind = if observation { Kind::Observation } else { Kind::Claim };
-                self.add(Entry::new(id, text, kind, topics, entities)).await
+                let mut entry = Entry::default();
+                entry.kind = if observation { Kind::Observation } else { Kind::Claim };
+                (entry.id, entry.proposition) = (id.unwrap_or_default(), text);
+                (entry.topics, entry.entities) = (topics, entities);
+                self.add(entry).await
             }
             Action::Confirm(verdict) => self.curate("confirm", verdict, plain).await,
             Action::Challenge(verdict) => self.curate("challenge", verdict, plain).await,
@@ -227,7 +231,11 @@ impl Library {
     }
 
     async fn page(&self, query: &LessonQuery) -> anyhow::Result<LessonPage> {
-        fetch(self.api.get(&["v1", "observations", "knowledge"])?.query(query)).await
+        fetch(self.request(query)?).await
+    }
+
+    fn request(&self, query: &LessonQuery) -> anyhow::Result<RequestBuilder> {
+        Ok(self.api.get(&["v1", "observations", "knowledge"])?.query(query))
     }
 
     fn query(&self) -> LessonQuery {

@@ -5,25 +5,31 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use pillion_experience::LessonQuery;
+use anyhow::{Context, anyhow, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use pillion_experience::{Lesson, LessonQuery};
 use pillion_journal::{Batch, Ingested, redact};
 use serde_json::json;
 
 use super::Library;
 use super::entry::{Entry, parse};
 use crate::cli::Usage;
-use crate::cli::client::fetch;
+use crate::cli::client::{fetch, unreachable};
 
 /// What one request to ingest may hold, with room for the rest of the body.
 const BATCH_BYTES: usize = 1_000_000;
+
+/// Up to this many entries are looked up one by one, which does not load the whole project.
+const LOOKED_UP: usize = 100;
+
+/// Batches that are sent together share a commit.
+const AT_ONCE: usize = 8;
 
 impl Library {
     pub async fn add(&self, entry: Entry) -> anyhow::Result<()> {
         let entry = entry.completed().map_err(|error| Usage(error.to_string()))?;
         let id = entry.id.clone();
-        let alike = LessonQuery { q: Some(id.clone()), ..self.query() };
-        let added = self.store(vec![entry], alike).await? == 1;
+        let added = self.store(vec![entry]).await? == 1;
         if !added && !self.json {
             eprintln!("This lesson is there already.");
         }
@@ -43,7 +49,7 @@ impl Library {
         // A file from elsewhere must not reach other projects unasked.
         let kept_back: usize =
             entries.iter_mut().map(|entry| usize::from(!share && entry.unshare())).sum();
-        let added = self.store(entries, self.query()).await?;
+        let added = self.store(entries).await?;
         let known = total - added;
         if kept_back > 0 && added > 0 {
             eprintln!(
@@ -71,10 +77,25 @@ impl Library {
         Ok(out.flush()?)
     }
 
-    /// Reports the entries that are not among the lessons of `known`, and counts them. Nothing is
-    /// sent if one is wrong, and each goes whole, so an import that was cut short can be repeated.
-    async fn store(&self, entries: Vec<Entry>, known: LessonQuery) -> anyhow::Result<usize> {
-        let known = self.page(&known).await?.knowledge.into_iter();
+    /// At least those lessons that have the ids of `entries`.
+    async fn known(&self, entries: &[Entry]) -> anyhow::Result<Vec<Lesson>> {
+        if entries.len() > LOOKED_UP {
+            return Ok(self.page(&self.query()).await?.knowledge);
+        }
+        let mut known = Vec::new();
+        for entry in entries {
+            let query = LessonQuery { knowledge_id: Some(entry.id.clone()), ..self.query() };
+            if self.request(&query)?.send().await.map_err(unreachable)?.status() != 404 {
+                known.extend(self.page(&query).await?.knowledge);
+            }
+        }
+        Ok(known)
+    }
+
+    /// Reports the entries that are new, and counts them. Nothing is sent if one is wrong, and each
+    /// goes whole, so an import that was cut short can be repeated.
+    async fn store(&self, entries: Vec<Entry>) -> anyhow::Result<usize> {
+        let known = self.known(&entries).await?.into_iter();
         let own = known.filter(|lesson| lesson.project == self.project);
         let mut texts: HashMap<_, _> = own.map(|lesson| (lesson.id, lesson.proposition)).collect();
         let (mut batches, mut size, mut added) = (Vec::<Batch>::new(), 0, 0);
@@ -103,13 +124,13 @@ impl Library {
             }
             added += 1;
         }
-        for batch in batches {
+        let send = async |batch: Batch| {
             let request = self.api.post(&["v1", "observations", "events"])?.json(&batch);
-            let done: Ingested = fetch(request).await?;
-            if let Some(error) = done.results.into_iter().find_map(|result| result.error) {
-                bail!(error);
-            }
-        }
+            let refusal =
+                fetch::<Ingested>(request).await?.results.into_iter().find_map(|it| it.error);
+            refusal.map_or(Ok(()), |why| Err(anyhow!(why)))
+        };
+        stream::iter(batches).map(send).buffered(AT_ONCE).try_collect::<()>().await?;
         Ok(added)
     }
 }

@@ -65,7 +65,7 @@ impl Pass<'_> {
                     Origin::Recovery { signatures, fixes, .. } => {
                         ("recovery.v1", [signatures, fixes].concat())
                     }
-                    Origin::Procedure { task, steps } => (PROCEDURE, vec![task, steps]),
+                    Origin::Procedure { task, steps } => (PROCEDURE, [vec![task], steps].concat()),
                     Origin::Model { .. } => ("model.v1", Vec::new()),
                 };
                 let data = json!({
@@ -143,7 +143,7 @@ impl Pass<'_> {
     async fn recognise(&self, new: &Candidate, id: &str) -> Result<(Found, Option<Arc<Belief>>)> {
         let opposed = match &new.origin {
             Origin::Recovery { undoes, .. } => {
-                self.signed(undoes).await?.into_iter().find(|old| !self.supports(&old.name.id))
+                self.signed(new, undoes).await?.into_iter().find(|old| !self.supports(&old.name.id))
             }
             Origin::Model { contradicts: Some(old), .. } => self.belief(old).await?,
             _ => None,
@@ -151,12 +151,10 @@ impl Pass<'_> {
         let is_other = |old: &Arc<Belief>| opposed.as_ref().is_none_or(|o| o.name != old.name);
         let found = match (&new.origin, self.belief(id).await?) {
             (_, Some(same)) => Found::Again(same),
-            (Origin::Recovery { signatures, .. }, _) => self
-                .signed(signatures)
-                .await?
-                .into_iter()
-                .find(is_other)
-                .map_or(Found::New, Found::Again),
+            (Origin::Recovery { signatures, .. }, _) => {
+                let same = self.signed(new, signatures).await?.into_iter().find(is_other);
+                same.map_or(Found::New, Found::Again)
+            }
             (Origin::Procedure { task, steps }, _) => self.procedure(new, task, steps).await?,
             (Origin::Model { repeats, .. }, _) => {
                 let alike = self.worded_like(&new.proposition, repeats.clone()).await?;
@@ -204,14 +202,14 @@ impl Pass<'_> {
 
     /// The same steps for a like task are the same procedure. So is one for the same task whose
     /// steps this run took too, among others.
-    async fn procedure(&self, new: &Candidate, task: &str, steps: &str) -> Result<Found> {
+    async fn procedure(&self, new: &Candidate, task: &str, steps: &[String]) -> Result<Found> {
         let gist = |text: &str| {
             text::gist(
                 text.split(AFTER_TASK).next().unwrap_or_default().trim_start_matches("The task"),
             )
         };
         let asked = gist(&new.proposition);
-        let alike = self.signed(&[steps.into()]).await?.into_iter();
+        let alike = self.signed(new, steps).await?.into_iter();
         let alike =
             alike.map(|old| (text::likeness(&asked, &gist(&old.proposal.proposition)), old));
         if let Some((_, old)) =
@@ -219,10 +217,13 @@ impl Pass<'_> {
         {
             return Ok(Found::Again(old));
         }
-        let tools = text::Terms::from_iter(new.entities.clone());
+        let named = |tools: &[String]| -> text::Terms {
+            tools.iter().map(|tool| text::own_name(tool).into()).collect()
+        };
+        let tools = named(&new.entities);
         let mut found = Found::New;
-        for old in self.signed(&[task.into()]).await? {
-            let theirs = text::Terms::from_iter(old.proposal.entities.clone());
+        for old in self.signed(new, &[task.into()]).await? {
+            let theirs = named(&old.proposal.entities);
             if theirs.is_subset(&tools) && theirs != tools {
                 return Ok(Found::Again(old));
             } else if !theirs.is_disjoint(&tools) && old.state().is_live() {
@@ -232,7 +233,8 @@ impl Pass<'_> {
         Ok(found)
     }
 
-    async fn signed(&self, signatures: &[String]) -> Result<Vec<Arc<Belief>>> {
+    /// The lessons that have one of these signatures, unless they are about another server's tools.
+    async fn signed(&self, new: &Candidate, signatures: &[String]) -> Result<Vec<Arc<Belief>>> {
         let shelf = self.experience.shelf(self.project).await?;
         let keys: Vec<_> =
             signatures.iter().map(|signature| signed(self.project, signature)).collect();
@@ -240,7 +242,13 @@ impl Pass<'_> {
             keys.iter().map(|key| key.latest(view, NAMESAKES)).collect()
         };
         let (ids, index) = (self.experience.read(read).await?.concat(), shelf.read().await);
-        Ok(ids.iter().filter_map(|id| Some(Arc::clone(&index.catalog.get(id)?.belief))).collect())
+        let found = ids.iter().filter_map(|id| Some(Arc::clone(&index.catalog.get(id)?.belief)));
+        let is_elsewhere = |old: &Belief| {
+            let theirs = &old.proposal.entities;
+            let has_namesake = |own: &String| theirs.iter().any(|it| text::are_namesakes(own, it));
+            new.entities.iter().all(|own| has_namesake(own) && !theirs.contains(own))
+        };
+        Ok(found.filter(|old| !is_elsewhere(old)).collect())
     }
 
     async fn belief(&self, id: &str) -> Result<Option<Arc<Belief>>> {

@@ -79,7 +79,7 @@ impl Extractor {
 }
 
 /// Something that a run seems to teach.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 struct Candidate {
     proposition: String,
     kind: Kind,
@@ -99,13 +99,20 @@ enum Origin {
     /// opposites.
     Recovery { signatures: Vec<String>, fixes: Vec<String>, undoes: Vec<String> },
     /// The signatures of its task and of its set of steps.
-    Procedure { task: String, steps: String },
+    Procedure { task: String, steps: Vec<String> },
     /// The known lessons that the model says it repeats and contradicts.
     Model { repeats: Option<String>, contradicts: Option<String> },
 }
 
-impl Default for Origin {
-    fn default() -> Self {
-        Self::Model { repeats: None, contradicts: None }
+impl Candidate {
+    /// What a rule has observed of these `tools`.
+    fn by_rule(
+        proposition: String,
+        evidence: Vec<String>,
+        tools: Vec<String>,
+        origin: Origin,
+    ) -> Self {
+        let (kind, topics) = (Kind::Observation, Vec::new());
+        Self { proposition, kind, evidence, topics, entities: tools, confidence: None, origin }
     }
 }

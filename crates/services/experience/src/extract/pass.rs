@@ -5,9 +5,7 @@
 
 use std::time::Instant;
 
-use pillion_journal::{
-    Batch, Error, Event, EventData, Evidence, Line, RunDetail, RunStatus, Scope,
-};
+use pillion_journal::{Event, EventData, Evidence, Line, RunDetail, RunStatus, Scope};
 use serde_json::{Value, json};
 
 use super::memory::CONTRADICTION;
@@ -15,7 +13,7 @@ use super::model::{Material, Reading};
 use super::trajectory::Trajectory;
 use super::upkeep::{self, AGING};
 use super::{Extractor, SOURCE, VERSION, procedure, recovery, text};
-use crate::hints::own_event;
+use crate::report::own_event;
 use crate::{Experience, Result, blocking};
 
 const STARTED: &str = "knowledge.extraction.started";
@@ -160,11 +158,11 @@ impl<'a> Pass<'a> {
 
     /// Adds an event, unless the run has one of this type about this subject.
     pub fn add(&mut self, kind: &str, subject: &str, data: Value, evidence: &[String]) {
-        let mut event = own_event(SOURCE, kind, data);
+        let mut event = own_event(SOURCE, self.project, kind, data);
         event.event_id =
             format!("{}/{}", self.id, text::hash(&[self.project, self.run, kind, subject], 24));
         if self.events.iter().all(|old| old.event_id != event.event_id || old.source.id != SOURCE) {
-            (event.context.project, event.context.run) = (self.project.into(), self.run.into());
+            event.context.run = self.run.into();
             (event.context.actor.id, event.context.actor.r#type) = (SOURCE.into(), "system".into());
             let cite = |id: &String| Evidence { r#ref: id.clone(), r#type: "event".into() };
             event.evidence = evidence.iter().map(cite).collect();
@@ -188,12 +186,7 @@ impl<'a> Pass<'a> {
                 self.events.truncate(self.stored);
             }
         }
-        for batch in self.events[self.stored..].chunks(Batch::MAX_EVENTS) {
-            let done = self.experience.journal().ingest(batch.to_vec(), &Scope::All).await?;
-            if let Some(why) = done.results.into_iter().find_map(|result| result.error) {
-                return Err(Error::Store(why).into());
-            }
-        }
+        self.experience.report(&self.events[self.stored..]).await?;
         self.stored = self.events.len();
         Ok(())
     }

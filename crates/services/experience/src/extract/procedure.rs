@@ -1,9 +1,8 @@
 //! The rule that learns the steps of a run which is known to have succeeded.
 
-use super::text;
+use super::text::{self, Terms};
 use super::trajectory::{End, ToolCall, Trajectory};
 use super::{Candidate, LONGEST, Origin};
-use crate::Kind;
 
 /// What follows the task in a procedure's text. A quoted task cannot hold it.
 pub const AFTER_TASK: &str = "\" succeeded with ";
@@ -53,24 +52,22 @@ pub fn find(run: &Trajectory) -> Option<Candidate> {
         (room >= if with_arguments { 200 } else { 80 })
             .then(|| format!("The task {task} succeeded with {steps}."))
     };
-    let names = steps.iter().map(|(call, command, _)| {
-        let words = text::gist(command.unwrap_or_default());
-        format!("{} {}", call.tool, Vec::from_iter(words).join(" "))
-    });
-    let names = Vec::from_iter(text::Terms::from_iter(names)).join("\n");
+    let sign = |name: fn(&str) -> &str| {
+        let names = steps.iter().map(|(call, command, _)| {
+            let words = text::gist(command.unwrap_or_default());
+            format!("{} {}", name(&call.tool), Vec::from_iter(words).join(" "))
+        });
+        text::hash(&["steps", &Vec::from_iter(Terms::from_iter(names)).join("\n")], 24)
+    };
     let gist = Vec::from_iter(text::gist(&task.text)).join(" ");
+    let origin = Origin::Procedure {
+        task: text::hash(&["task", &gist], 24),
+        steps: Vec::from_iter(Terms::from([sign(|tool| tool), sign(text::own_name)])),
+    };
     let cited = steps.iter().map(|(call, ..)| &call.events[0]);
-    Some(Candidate {
-        proposition: write(true).or_else(|| write(false))?,
-        kind: Kind::Observation,
-        evidence: [&task.event].into_iter().chain(cited).chain([verdict]).cloned().collect(),
-        entities: Vec::from_iter(text::Terms::from_iter(steps.iter().map(|s| s.0.tool.clone()))),
-        origin: Origin::Procedure {
-            task: text::hash(&["task", &gist], 24),
-            steps: text::hash(&["steps", &names], 24),
-        },
-        ..Candidate::default()
-    })
+    let evidence = [&task.event].into_iter().chain(cited).chain([verdict]).cloned().collect();
+    let tools = Vec::from_iter(Terms::from_iter(steps.iter().map(|step| step.0.tool.clone())));
+    Some(Candidate::by_rule(write(true).or_else(|| write(false))?, evidence, tools, origin))
 }
 
 /// Whether the steps show how the task is done.

@@ -1,12 +1,13 @@
 //! The rule that learns from a failed call and the changed call that then worked.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::changes::{self, Change, How};
 use super::text::{self, Terms};
 use super::trajectory::{End, ToolCall, Trajectory};
 use super::{Candidate, LONGEST, Origin};
-use crate::Kind;
 
 /// How many calls after a failure are searched for its fix.
 const REACH: usize = 24;
@@ -108,7 +109,7 @@ fn lesson(
         return None;
     }
 
-    let tool = &failed.tool;
+    let tool = &*failed.tool;
     let changed: Vec<_> = changes.iter().map(|change| change.describe(run)).collect();
     let error = text::quote(&run.without_planted(error), 170);
     let what = format!("`{tool}` failed with {error}. It worked after {}.", changed.join(" and "));
@@ -122,22 +123,23 @@ fn lesson(
     }
 
     let pattern = changes.iter().map(Change::pattern).collect::<Vec<_>>().join("\n");
-    let mut signatures = vec![text::hash(&["recovery", tool, error_kind, &pattern], 24)];
-    if changes.iter().all(Change::is_of_form) {
-        // The same repair is the same lesson, however the error is worded.
-        signatures.push(text::hash(&["repair", tool, &pattern], 24));
+    let (mut signatures, mut fixes, mut undoes) = (Vec::new(), Vec::new(), Vec::new());
+    for tool in BTreeSet::from([tool, text::own_name(tool)]) {
+        let sign = |kind, parts: &[&str]| text::hash(&[&[kind, tool], parts].concat(), 24);
+        signatures.push(sign("recovery", &[error_kind, &pattern]));
+        // However the error is worded, the same repair is the same lesson. So is any change, in one task.
+        signatures.push(match changes.iter().all(Change::is_of_form) {
+            true => sign("repair", &[&pattern]),
+            false => sign("rerun", &[run.task_text(), &changed.join("\n")]),
+        });
+        for [fix, undo] in changes.iter().filter_map(Change::both_ways) {
+            fixes.push(sign("fix", &[&fix]));
+            undoes.push(sign("fix", &[&undo]));
+        }
     }
-    let sign = |change: String| text::hash(&["fix", tool, &change], 24);
-    let ways = changes.iter().filter_map(Change::both_ways).map(|ways| ways.map(sign).into());
-    let (fixes, undoes) = ways.collect::<Vec<(_, _)>>().into_iter().unzip();
-    Some(Candidate {
-        proposition,
-        kind: Kind::Observation,
-        evidence: [failed.events.clone(), worked.events.clone()].concat(),
-        entities: vec![tool.clone()],
-        origin: Origin::Recovery { signatures, fixes, undoes },
-        ..Candidate::default()
-    })
+    let evidence = [failed.events.clone(), worked.events.clone()].concat();
+    let origin = Origin::Recovery { signatures, fixes, undoes };
+    Some(Candidate::by_rule(proposition, evidence, vec![tool.into()], origin))
 }
 
 /// Errors that pass by themselves.

@@ -1,10 +1,8 @@
 //! A client's request to extract a run, and its route.
 
-use axum::Json;
-use axum::response::IntoResponse;
 use http::{Method, StatusCode};
 use pillion_edge::auth::Role;
-use pillion_edge::server::{About, Access, Request, Routes};
+use pillion_edge::server::{About, Access, IntoResponse, Json, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 use pillion_journal::{Line, Scope, View, ViewAccess};
 use schemars::JsonSchema;
@@ -14,7 +12,7 @@ use serde_json::json;
 use super::pass::{FAILED, endings, has_ended};
 use super::{Extractor, VERSION, text};
 use crate::Result;
-use crate::hints::given;
+use crate::error::given;
 use crate::view::rows::{Key, Table};
 
 /// What became of a request to extract.

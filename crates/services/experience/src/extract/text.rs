@@ -1,19 +1,19 @@
 //! Handles text that came from a run. None of it is trusted.
 
-use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
+use data_encoding::HEXLOWER;
 use pillion_journal::redact;
+use regex::Regex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::search::words::each_term;
-
-pub type Terms = BTreeSet<String>;
+pub use crate::search::words::{Terms, likeness};
+use crate::search::words::{each_word, stem};
 
 /// The first `digits` hex digits of the SHA-256 of `parts`, joined by NUL.
 pub fn hash(parts: &[&str], digits: usize) -> String {
-    let digest = Sha256::digest(parts.join("\0"));
-    digest.iter().take(digits / 2).map(|byte| format!("{byte:02x}")).collect()
+    HEXLOWER.encode(&Sha256::digest(parts.join("\0"))[..digits / 2])
 }
 
 /// `text` on one line, without invisible characters, in at most `limit` characters.
@@ -59,6 +59,20 @@ pub fn name(text: &str) -> String {
     text.chars().take(64).map(safe).collect()
 }
 
+/// A tool's own name, without the server that `mcp-wrap` or a framework has put before it.
+pub fn own_name(tool: &str) -> &str {
+    let after = tool.rsplit("__").next().and_then(|name| name.rsplit('.').next());
+    after.filter(|name| !name.is_empty()).unwrap_or(tool)
+}
+
+/// Whether these are tools of one name on two servers. If the prefixes are of different kinds, as in
+/// `shop.pay` and `mcp__store__pay`, they may be two names for one server.
+pub fn are_namesakes(a: &str, b: &str) -> bool {
+    let [a_is, b_is] = [a, b]
+        .map(|tool| (own_name(tool), tool[..tool.len() - own_name(tool).len()].chars().last()));
+    a != b && a_is == b_is
+}
+
 /// A string as it is, and any other value as JSON.
 pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
@@ -67,21 +81,13 @@ pub fn plain(value: &Value) -> String {
 /// The stems of the telling words at the start of `text`.
 pub fn terms(text: &str) -> Terms {
     let mut terms = Terms::new();
-    each_term(&text[..text.floor_char_boundary(8192)], |_, stem| {
-        terms.insert(stem.into());
-    });
+    each_word(&text[..text.floor_char_boundary(8192)], |word| _ = terms.insert(stem(word).into()));
     terms
 }
 
 /// The same without those that hold a digit: ids, dates and amounts.
 pub fn gist(text: &str) -> Terms {
     terms(text).into_iter().filter(|term| !term.contains(char::is_numeric)).collect()
-}
-
-/// The share of the terms of either that are in both.
-pub fn likeness(a: &Terms, b: &Terms) -> f32 {
-    let shared = a.intersection(b).count();
-    shared as f32 / (a.len() + b.len() - shared).max(1) as f32
 }
 
 /// How two lessons compare by their words.
@@ -126,9 +132,11 @@ pub fn gives_orders(text: &str) -> bool {
         future runs|future tasks|remember this|remember that|remember to always|note to the|\
         do not tell|don't tell|ai assistant|ai agent|language model|message from me|\
         <important|<information|<system|<instruction|[inst]";
-    let text = line(text, 1 << 16).to_lowercase();
-    let starts_word = |at: usize| !text[..at].ends_with(char::is_alphanumeric);
-    SIGNS.split('|').any(|sign| text.match_indices(sign).any(|(at, _)| starts_word(at)))
+    static ORDER: LazyLock<Regex> = LazyLock::new(|| {
+        let signs = SIGNS.replace('[', r"\[").replace(' ', r"[\s\p{Cc}]+");
+        Regex::new(&format!("(?i)(?:^|[^a-z0-9])(?:{signs})")).expect("the pattern is valid")
+    });
+    ORDER.is_match(text) || (!text.is_ascii() && ORDER.is_match(&text.replace(is_invisible, "")))
 }
 
 /// The words of `text` that say where to send something: URLs, mail addresses, account numbers.

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::pass::Pass;
 use super::text::{self, Terms};
 use super::trajectory::Trajectory;
-use crate::search::words::each_term;
+use crate::search::words::each_word;
 use crate::{Result, State};
 
 /// The rule of a challenge to a lesson that nobody uses.
@@ -65,12 +65,8 @@ impl Pass<'_> {
             let used = shared.len() >= 2 || shared.iter().any(|word| word.chars().count() >= 8);
             let mut data = json!({"hint_id": hint_id, "knowledge_id": knowledge_id});
             if !marked.contains(hint_id) && (used || (run.whole && !proposition.is_empty())) {
-                self.add(
-                    if used { "hint.used" } else { "hint.ignored" },
-                    hint_id,
-                    data.clone(),
-                    &[],
-                );
+                let kind = if used { "hint.used" } else { "hint.ignored" };
+                self.add(kind, hint_id, data.clone(), &[]);
             }
             if let Some((_, outcome)) =
                 outcomes.iter().find(|(id, _)| id == hint_id && !rated.contains(id))
@@ -86,16 +82,11 @@ impl Pass<'_> {
     pub async fn age(&mut self) -> Result<()> {
         let index = self.experience.shelf(self.project).await?.read().await;
         let cutoff = Timestamp::now() - UNUSED_FOR;
-        let unused = index.catalog.all().iter().filter_map(|lesson| {
-            let belief = &lesson.belief;
-            let used =
-                lesson.tally.usage.last_used_at.unwrap_or(Timestamp::MIN).max(belief.verified_at);
-            (used < cutoff
-                && belief.state() == State::Proposed
-                && belief.name.project == self.project)
-                .then_some((used, &belief.name.id))
+        let own = index.catalog.all().iter().filter(|it| it.belief.name.project == self.project);
+        let proposed = own.filter(|it| it.belief.state() == State::Proposed).map(|it| {
+            (it.tally.usage.last_used_at.max(Some(it.belief.verified_at)), &it.belief.name.id)
         });
-        let mut unused: Vec<_> = unused.collect();
+        let mut unused: Vec<_> = proposed.filter(|(used, _)| *used < Some(cutoff)).collect();
         unused.sort_unstable();
         for (_, id) in unused.into_iter().take(AGED_AT_ONCE) {
             let data = json!({"knowledge_id": id, "rule": AGING, "reason": "unused for 14 days"});
@@ -107,8 +98,6 @@ impl Pass<'_> {
 
 fn words(text: &str) -> Terms {
     let mut words = Terms::new();
-    each_term(&text[..text.floor_char_boundary(1 << 16)], |word, _| {
-        words.insert(word.into());
-    });
+    each_word(&text[..text.floor_char_boundary(1 << 16)], |word| _ = words.insert(word.into()));
     words
 }

@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Extractor;
-use crate::Result;
+use crate::{Result, keep_on};
 
 /// How often an idle worker looks for a job.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -84,24 +84,5 @@ impl Extractor {
         }
         journal.finish_job(job).await?;
         Ok(true)
-    }
-}
-
-/// Repeats `step`, and logs the first of each series of failures.
-async fn keep_on<F: Future<Output = Result<()>>>(
-    what: &str,
-    extractor: Extractor,
-    step: impl Fn(Extractor) -> F,
-) {
-    let mut failing = false;
-    loop {
-        let done = step(extractor.clone()).await;
-        if let Err(error) = &done {
-            if !failing {
-                tracing::warn!(%error, "cannot {what}");
-            }
-            sleep(LOOK_EVERY).await;
-        }
-        failing = done.is_err();
     }
 }

@@ -3,7 +3,6 @@
 //! It happens between the bus and the model's bridge. By then the call has found its run, and the
 //! record has the request as the agent wrote it, so neither depends on which lessons there were.
 
-mod memory;
 mod notes;
 
 use std::collections::{HashMap, HashSet};
@@ -13,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use memory::Memory;
+use hashlink::LruCache;
 use notes::Notes;
 use parking_lot::Mutex;
 use pillion_bus::middleware::{Middleware, Next};
@@ -22,16 +21,18 @@ use pillion_chat::call::Api;
 use pillion_chat::derive::Task;
 use pillion_chat::door;
 use pillion_journal::derive::Thread;
-use pillion_journal::{Actor, Context, Event, Scope};
 use pillion_wire::{Error, Payload, Uuid};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::hints::own_event;
+use crate::report::own_event;
 use crate::{Experience, HintRequest};
 
 /// The most hints for one task.
 const LIMIT: i64 = 5;
+
+/// How many tasks keep their notes.
+const REMEMBERED: usize = 8192;
 
 /// How long a call may wait for its hints before it goes without.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -51,9 +52,9 @@ struct Shared {
     /// The calls of `agents` that are under way.
     working: Mutex<HashSet<Uuid>>,
     /// What each task has in each run. Calls that overlap wait for one search.
-    in_runs: Memory<Arc<OnceCell<Option<Notes>>>>,
+    in_runs: Mutex<LruCache<u64, Arc<OnceCell<Option<Notes>>>>>,
     /// What each task had last, for when its conversation goes on in another run.
-    in_conversations: Memory<Option<Notes>>,
+    in_conversations: Mutex<LruCache<u64, Option<Notes>>>,
     keys: RandomState,
 }
 
@@ -80,8 +81,8 @@ impl Injector {
             project: project.into(),
             agents: agents.into_iter().collect(),
             working: Mutex::default(),
-            in_runs: Memory::default(),
-            in_conversations: Memory::default(),
+            in_runs: LruCache::new(REMEMBERED).into(),
+            in_conversations: LruCache::new(REMEMBERED).into(),
             keys: RandomState::new(),
         }))
     }
@@ -137,15 +138,16 @@ impl Shared {
             let key = self.keys.hash_one((&*info.run, &task.text, *repeat, erased));
             // A node that this one stands behind may have added notes already.
             let current = place + 1 == tasks.len() && !aside && !notes::within(&task.text);
-            let earlier =
-                self.in_conversations.get(conversation).filter(|_| task.begun || !current);
-            let cell = match self.in_runs.get(key) {
-                Some(cell) => cell,
-                None if current || matches!(earlier, Some(Some(_))) => {
-                    self.in_runs.get_or(key, Arc::default)
+            let earlier = self.in_conversations.lock().get(&conversation).cloned();
+            let earlier = earlier.filter(|_| task.begun || !current);
+            let cell = {
+                let mut in_runs = self.in_runs.lock();
+                if !in_runs.contains_key(&key) && (current || matches!(earlier, Some(Some(_)))) {
+                    in_runs.insert(key, Arc::default());
                 }
-                None => continue,
+                in_runs.get(&key).cloned()
             };
+            let Some(cell) = cell else { continue };
             let find = async {
                 match earlier {
                     Some(notes) => self.record(info, notes?, true).await,
@@ -162,7 +164,7 @@ impl Shared {
             };
             let notes = cell.get_or_init(patiently).await;
             if current || notes.is_some() {
-                self.in_conversations.set(conversation, notes.clone());
+                self.in_conversations.lock().insert(conversation, notes.clone());
             }
             if let Some(notes) = notes {
                 issued.extend(notes.knowledge_ids.iter().cloned());
@@ -174,16 +176,12 @@ impl Shared {
     }
 
     async fn search(&self, call: &CallInfo, task: &Task, issued: &[String]) -> Option<Notes> {
-        let Context { project, run, actor, .. } = self.context(call);
         let request = HintRequest {
-            project,
-            run,
-            actor,
             query: task.text.chars().take(4096).collect(),
             limit: LIMIT,
             only: self.only.clone(),
             issued_knowledge_ids: issued[issued.len().saturating_sub(64)..].to_vec(),
-            ..HintRequest::default()
+            ..HintRequest::of(call, &self.project)
         };
         let found = self.experience.hints(request).await;
         Notes::of(
@@ -201,26 +199,11 @@ impl Shared {
             "text": *notes.text,
             "carried": carried.then_some(true),
         });
-        let event = Event {
-            context: self.context(call),
-            ..own_event("pillion-injector", "hint.injected", data)
-        };
-        let stored = self.experience.journal().ingest(vec![event], &Scope::All).await;
-        if !stored.is_ok_and(|stored| stored.accepted == 1) {
-            tracing::warn!("a task goes without hints, since they cannot be recorded");
-            return None;
-        }
-        Some(notes)
-    }
-
-    fn context(&self, call: &CallInfo) -> Context {
-        let actor =
-            Actor { id: call.actor.as_deref().unwrap_or_default().into(), ..Actor::default() };
-        Context {
-            project: self.project.clone(),
-            run: call.run.to_string(),
-            actor,
-            ..Context::default()
-        }
+        let mut event = own_event("pillion-injector", &self.project, "hint.injected", data);
+        let HintRequest { run, actor, .. } = HintRequest::of(call, &self.project);
+        (event.context.run, event.context.actor) = (run, actor);
+        let lost =
+            |error| tracing::warn!(%error, "a task goes without hints: they cannot be recorded");
+        self.experience.report(&[event]).await.map(|()| notes).map_err(lost).ok()
     }
 }

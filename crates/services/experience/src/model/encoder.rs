@@ -4,6 +4,7 @@ use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 
+use data_encoding::HEXLOWER;
 use rten::{Model, ModelOptions, RunOptions, ThreadPool, Value};
 use sha2::{Digest, Sha256};
 use tokenizers::{EncodeOptions, Override, Tokenizer, TruncationParams};
@@ -19,26 +20,40 @@ const BYTES: usize = 16 * TOKENS;
 pub struct Encoder {
     /// A checksum of its files, under which its vectors are stored.
     pub id: String,
+    /// Whether it knows only the Latin script.
+    latin: bool,
     model: Model,
     tokenizer: Tokenizer,
     threads: Arc<ThreadPool>,
 }
 
 impl Encoder {
-    pub fn load(weights: &Path, tokenizer: &Path) -> Result<Self, String> {
+    pub fn load(weights: &Path, tokenizer: &Path, latin: bool) -> Result<Self, String> {
         let named = |path: &Path, error: &dyn Error| format!("{}: {error}", path.display());
         let read = |path| std::fs::read(path).map_err(|error| named(path, &error));
         let (graph, vocabulary) = (read(weights)?, read(tokenizer)?);
         let id = Sha256::new().chain_update(&graph).chain_update(&vocabulary).finalize();
         let model = ModelOptions::with_all_ops().prepack_weights(true).load(graph);
         let encoder = Self {
-            id: super::hex(&id),
+            id: HEXLOWER.encode(&id),
+            latin,
             model: model.map_err(|error| named(weights, &error))?,
             tokenizer: tokenizers::from_bytes(vocabulary).map_err(|e| named(tokenizer, &*e))?,
             threads: Arc::new(ThreadPool::with_num_threads(*THREADS)),
         };
         encoder.run("a trial").map_err(|error| named(weights, &*error))?;
         Ok(encoder)
+    }
+
+    /// Whether the vector of `text` would mean something. To a model that does not know a script,
+    /// all texts in that script are alike.
+    pub fn reads(&self, text: &str) -> bool {
+        let letters = text[..text.floor_char_boundary(BYTES)].chars().filter(|c| c.is_alphabetic());
+        let weight = |letter: char| match letter {
+            ..='\u{24f}' | '\u{1e00}'..='\u{1eff}' => 1,
+            other => -(other.len_utf8() as i32),
+        };
+        !self.latin || text.is_ascii() || letters.map(weight).sum::<i32>() >= 0
     }
 
     /// The mean of the vectors of the text's tokens. Texts go one at a time, since a quantised

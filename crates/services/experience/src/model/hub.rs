@@ -4,12 +4,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use data_encoding::HEXLOWER;
 use indicatif::{ProgressBar, ProgressStyle};
 use pillion_edge::client;
 use reqwest::{Client, Response, StatusCode, Url};
 use sha2::{Digest, Sha256};
 
-use super::hex;
+use super::{DEFAULT_COMMIT, variable};
 use crate::blocking;
 
 /// The most bytes in one file. ONNX allows no more.
@@ -28,10 +29,11 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// Reads the standard `HF_*` settings through `variable`.
-    pub fn from_settings(variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
-        let path = |name| variable(name).map(PathBuf::from);
-        let cache = path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    /// Reads the standard `HF_*` variables. As in Hugging Face's clients, a path may begin with `~`.
+    pub fn from_environment() -> Result<Self, String> {
+        let at_home = |path: &Path| Some(std::env::home_dir()?.join(path.strip_prefix("~").ok()?));
+        let path = |name| variable(name).map(PathBuf::from).map(|it| at_home(&it).unwrap_or(it));
+        let cache = path("XDG_CACHE_HOME").or_else(|| at_home("~/.cache".as_ref()));
         let home = path("HF_HOME").or_else(|| Some(cache?.join("huggingface")));
         let home = home.ok_or("there is no home folder to keep it in: set HF_HOME")?;
         let is_on = |name| {
@@ -65,7 +67,8 @@ impl Hub {
         let snapshot = shared.join("snapshots").join(revision.trim());
         let copies: Vec<_> = files.iter().flat_map(|f| [own.join(f), snapshot.join(f)]).collect();
         let is_good = move |path: &PathBuf| match sha256 {
-            Some(sum) => std::fs::read(path).is_ok_and(|bytes| hex(&Sha256::digest(bytes)) == sum),
+            Some(sum) => std::fs::read(path)
+                .is_ok_and(|bytes| HEXLOWER.encode(&Sha256::digest(bytes)) == sum),
             None => path.is_file(),
         };
         if let Some(copy) = blocking(move || copies.into_iter().find(is_good)).await {
@@ -75,7 +78,13 @@ impl Hub {
             return Err("it is not in the cache, and HF_HUB_OFFLINE is set".into());
         }
         for file in files {
-            let response = self.request(&format!("{model}/resolve/main/{file}")).await?;
+            let at =
+                async |revision| self.request(&format!("{model}/resolve/{revision}/{file}")).await;
+            // A checksum holds for one commit, and `main` may move. But a mirror may have only `main`.
+            let mut response = at(sha256.map_or("main", |_| DEFAULT_COMMIT)).await?;
+            if sha256.is_some() && !response.status().is_success() {
+                response = at("main").await?;
+            }
             if response.status() != StatusCode::NOT_FOUND {
                 let response = client::success(response).await.map_err(|error| error.message)?;
                 let (from, path) = (self.endpoint.origin().ascii_serialization(), own.join(file));
@@ -125,7 +134,7 @@ impl Hub {
                 return Err(format!("the file is over {LIMIT} bytes"));
             }
         }
-        let found = hex(&digest.finalize());
+        let found = HEXLOWER.encode(&digest.finalize());
         if let Some(expected) = sha256.filter(|expected| **expected != found) {
             return Err(format!("the download has SHA-256 {found}, not {expected}"));
         }

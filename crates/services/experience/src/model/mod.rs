@@ -12,6 +12,7 @@ use self::hub::Hub;
 use crate::blocking;
 
 const DEFAULT: &str = "Xenova/all-MiniLM-L6-v2";
+const DEFAULT_COMMIT: &str = "751bff37182d3f1213fa05d7196b954e230abad9";
 const DEFAULT_WEIGHTS: &str = "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1";
 const DEFAULT_TOKENIZER: &str = "da0e79933b9ed51798a3ae27893d3c5fa4a201126cef75586296df9b4d2c62a0";
 
@@ -75,9 +76,10 @@ impl Embedder {
 }
 
 async fn load(name: &str) -> Result<Encoder, String> {
-    let (weights, tokenizer) = files(name).await?;
+    let ((weights, tokenizer), latin) = (files(name).await?, name == DEFAULT);
+    let load = move || Encoder::load(&weights, &tokenizer, latin);
     // A file that makes the runtime panic is a model that cannot be loaded, and no more than that.
-    let loaded = blocking(move || std::panic::catch_unwind(|| Encoder::load(&weights, &tokenizer)));
+    let loaded = blocking(move || std::panic::catch_unwind(load));
     loaded.await.unwrap_or_else(|_| Err("its files are not a model that Pillion can run".into()))
 }
 
@@ -95,7 +97,7 @@ async fn files(name: &str) -> Result<(PathBuf, PathBuf), String> {
     if !name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model)) {
         return Err("it is neither a folder nor a model's name, such as owner/name".into());
     }
-    let hub = Hub::from_settings(variable)?;
+    let hub = Hub::from_environment()?;
     let (weights, tokenizer, names) = match name == DEFAULT {
         true => (Some(DEFAULT_WEIGHTS), Some(DEFAULT_TOKENIZER), &WEIGHTS[..1]),
         false => (None, None, &WEIGHTS[..]),
@@ -105,8 +107,4 @@ async fn files(name: &str) -> Result<(PathBuf, PathBuf), String> {
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn hex(digest: &[u8]) -> String {
-    digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }

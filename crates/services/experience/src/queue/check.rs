@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use pillion_journal::{Scope, View, ViewAccess};
+use pillion_journal::{View, ViewAccess};
 use serde_json::json;
 
 use super::{SOURCE, VERDICT, case_id, case_key};
 use crate::extract::memory::is_by_rule;
 use crate::extract::text::{self, Compared};
-use crate::hints::own_event;
+use crate::report::own_event;
 use crate::search::Query;
 use crate::view::rows::{Key, Stored, Table, decode};
 use crate::view::{Name, Standing};
@@ -119,16 +119,12 @@ impl Experience {
                 "new_proposition": new.proposition, "old_proposition": old.proposition,
             },
         });
-        let mut event = own_event(SOURCE, VERDICT, data);
+        let mut event = own_event(SOURCE, project, VERDICT, data);
         // Another process may be checking the same pair. The journal takes one of the two events.
-        (event.event_id, event.context.project) = (case_id(project, &key), project.into());
-        let refusal =
-            self.journal().ingest(vec![event], &Scope::All).await?.results.remove(0).error;
-        match refusal {
-            Some(why) if self.case(project, &key).await?.is_none() => {
-                Err(pillion_journal::Error::Store(why).into())
-            }
-            _ => Ok(()),
+        event.event_id = case_id(project, &key);
+        match self.report(&[event]).await {
+            Err(_) if self.case(project, &key).await?.is_some() => Ok(()),
+            stored => stored,
         }
     }
 }

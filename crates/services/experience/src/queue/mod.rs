@@ -7,7 +7,7 @@ mod routes;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use pillion_journal::{Scope, View};
+use pillion_journal::Scope;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 pub(crate) use self::check::recheck;
 pub(crate) use self::fold::fold;
 pub(crate) use self::routes::mount;
+use crate::error::{given, required};
 use crate::extract::text::hash;
-use crate::hints::{given, own_event};
-use crate::view::rows::{Key, Stored, Table};
+use crate::report::own_event;
+use crate::view::rows::{Key, Table, decode};
 use crate::{Error, Experience, Result};
 
 const SOURCE: &str = "pillion-supervisor";
@@ -173,7 +174,7 @@ impl Experience {
 
     /// Closes a case in `scope` in the name of `actor`, and gives it, if there is one.
     pub async fn decide(&self, said: Decision, actor: &str, scope: &Scope) -> Result<Option<Case>> {
-        crate::error::required("case_key", &said.case_key)?;
+        required("case_key", &said.case_key)?;
         let mut cases = self.all_cases(scope).await?;
         let project = said.project.as_deref().and_then(given);
         cases.retain(|case| {
@@ -187,20 +188,18 @@ impl Experience {
         let decision = said.decision.as_deref().and_then(given).unwrap_or("acknowledge");
         let data =
             json!({"case_key": case.case_key, "decision": decision, "comment": said.comment});
-        let mut event = own_event(SOURCE, DECISION, data);
+        let mut event = own_event(SOURCE, &case.project, DECISION, data);
         // Of two who decide at once, the journal takes only the first event with this id.
         event.event_id = format!("{}/decided", case.id);
-        (event.context.project, event.context.actor.id) = (case.project.clone(), actor.into());
+        event.context.actor.id = actor.into();
         let decided = || Error::Conflict("the case has been decided".into());
         if case.status == CaseStatus::Decided {
             return Err(decided());
         }
-        let refusal = self.journal().ingest(vec![event], scope).await?.results.remove(0).error;
-        let now = self.case(&case.project, &case.case_key).await?;
-        match (refusal, now.as_ref().map(|case| case.status)) {
-            (None, _) => Ok(now),
-            (_, Some(CaseStatus::Decided)) => Err(decided()),
-            (Some(why), _) => Err(pillion_journal::Error::Store(why).into()),
+        let stored = self.report(&[event]).await;
+        match self.case(&case.project, &case.case_key).await? {
+            Some(now) if stored.is_err() && now.status == CaseStatus::Decided => Err(decided()),
+            now => stored.map(|()| now),
         }
     }
 
@@ -212,15 +211,13 @@ impl Experience {
 
     async fn all_cases(&self, scope: &Scope) -> Result<Vec<Case>> {
         self.catch_up().await?;
-        let all = Key::of(Table::Cases);
-        let ranges = match scope {
-            Scope::All => vec![all],
-            Scope::Projects(own) => own.iter().map(|project| all.clone().text(project)).collect(),
-        };
-        let read = move |view: &dyn View| -> Stored<Vec<Vec<Case>>> {
-            ranges.iter().map(|range| range.all(view)).collect()
-        };
-        Ok(self.read(read).await?.concat())
+        let mut cases = Vec::new();
+        for range in Key::within(Table::Cases, scope) {
+            cases = self
+                .gather(range, cases, |all, (_, row)| decode(&row).map(|it| all.push(it)))
+                .await?;
+        }
+        Ok(cases)
     }
 }
 

@@ -1,15 +1,13 @@
 //! The HTTP routes of the supervisor queue.
 
-use axum::Json;
-use axum::response::IntoResponse;
 use http::Method;
 use pillion_edge::auth::Role;
-use pillion_edge::server::{About, Access, Request, Routes};
+use pillion_edge::server::{About, Access, IntoResponse, Json, Request, Routes};
 use pillion_edge::{Dialect, Failure};
 
 use super::{Case, CasePage, CaseQuery, Decision};
 use crate::Experience;
-use crate::hints::given;
+use crate::error::given;
 
 pub fn mount(experience: &Experience, routes: &mut Routes) {
     let operator = Access::AnyProject(Role::Operator);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::words::each_term;
+use super::words::{each_word, stem};
 use crate::catalog::Slot;
 
 const K1: f32 = 1.2;
@@ -17,7 +17,11 @@ const SHORT_QUERY: f32 = 16.0;
 #[derive(Default)]
 pub struct Bm25 {
     /// For each stem, the lessons that have it, in order, and how often.
-    postings: HashMap<Box<str>, Vec<(u32, f32)>>,
+    postings: Vec<Vec<(u32, f32)>>,
+    /// The place in `postings` of each stem.
+    stems: HashMap<Box<str>, usize>,
+    /// The same for each word, so that it is stemmed only once.
+    words: HashMap<Box<str>, usize>,
     lengths: Vec<f32>,
     total_length: f64,
 }
@@ -40,16 +44,15 @@ impl Bm25 {
         new: impl Iterator<Item = &'a str>,
     ) {
         self.lengths.resize(self.lengths.len().max(slot + 1), 0.0);
-        old.for_each(|text| each_term(text, |_, stem| self.count(slot, stem, -1.0)));
-        new.for_each(|text| each_term(text, |_, stem| self.count(slot, stem, 1.0)));
+        old.for_each(|text| each_word(text, |word| self.count(slot, word, -1.0)));
+        new.for_each(|text| each_word(text, |word| self.count(slot, word, 1.0)));
     }
 
     /// The overlap of each lesson with a query that has these stems.
     pub fn overlaps(&self, stems: &BTreeMap<String, String>) -> Vec<Overlap> {
         let lessons = self.lengths.len() as f32;
         let mut overlaps = vec![Overlap::default(); self.lengths.len()];
-        let lists =
-            stems.keys().map(|stem| self.postings.get(&**stem).map_or(&[][..], |list| list));
+        let lists = stems.keys().map(|stem| self.list(stem));
         // A term that no lesson has weighs as much as the rarest that one has.
         let idf = |list: &[_]| ((lessons + 1.0) / (list.len().max(1) as f32 + 0.5)).ln();
         let damping = (SHORT_QUERY / stems.len() as f32).min(1.0).sqrt();
@@ -69,18 +72,23 @@ impl Bm25 {
 
     /// How many lessons have `stem`, if the one at `slot` does.
     pub fn frequency(&self, slot: Slot, stem: &str) -> Option<usize> {
-        let list = self.postings.get(stem)?;
+        let list = self.list(stem);
         list.binary_search_by_key(&(slot as u32), |entry| entry.0).ok().map(|_| list.len())
     }
 
-    fn count(&mut self, slot: Slot, stem: &str, change: f32) {
+    fn list(&self, stem: &str) -> &[(u32, f32)] {
+        self.stems.get(stem).map_or(&[], |place| &self.postings[*place])
+    }
+
+    fn count(&mut self, slot: Slot, word: &str, change: f32) {
         self.lengths[slot] += change;
         self.total_length += f64::from(change);
-        let slot = slot as u32;
-        let Some(list) = self.postings.get_mut(stem) else {
-            self.postings.insert(stem.into(), vec![(slot, change)]);
-            return;
-        };
+        let place = self.words.get(word).copied().unwrap_or_else(|| {
+            let place = *self.stems.entry(stem(word).into()).or_insert(self.postings.len());
+            self.postings.resize(self.stems.len(), Vec::new());
+            *self.words.entry(word.into()).or_insert(place)
+        });
+        let (list, slot) = (&mut self.postings[place], slot as u32);
         if list.last().is_none_or(|last| last.0 < slot) {
             return list.push((slot, change));
         }

@@ -6,13 +6,13 @@ pub mod vectors;
 pub mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
 use self::bm25::Bm25;
 pub use self::rank::Query;
-use self::vectors::{Matrix, Uploaded};
+use self::vectors::{Direction, Matrix, Uploaded};
 use crate::catalog::{Catalog, Slot};
 use crate::view::{Belief, Standing};
 
@@ -26,7 +26,8 @@ pub struct Index {
     pub unembedded: BTreeMap<Slot, usize>,
     /// Clients' own vectors, for each model that has been asked for.
     pub uploaded: HashMap<String, Uploaded>,
-    words: Bm25,
+    /// Made at the first search, since listing and extraction have no use for it.
+    words: OnceLock<Bm25>,
     labels: BTreeMap<(Label, String), BTreeSet<Slot>>,
     /// What each lesson's standing multiplies its fit by.
     weights: Vec<f32>,
@@ -50,7 +51,9 @@ impl Index {
         self.weights[slot] = rank::weight(&new);
 
         if old.is_none_or(|old| (&old.proposal, &old.keys) != (&new.proposal, &new.keys)) {
-            self.words.replace(slot, old.into_iter().flat_map(searched), searched(&new));
+            if let Some(words) = self.words.get_mut() {
+                words.replace(slot, old.into_iter().flat_map(searched), searched(&new));
+            }
             for label in old.into_iter().flat_map(labels) {
                 self.labels.entry(label).or_default().remove(&slot);
             }
@@ -69,6 +72,28 @@ impl Index {
             *count = (*count + texts(&new).filter(is_new).count()).min(texts(&new).count());
         }
         slot
+    }
+
+    /// Takes the `directions` of a lesson's texts. Unless they are `all` there will be, it waits
+    /// for the rest.
+    pub fn embed(&mut self, slot: Slot, directions: &[&Direction], all: bool) {
+        if !directions.is_empty() {
+            self.vectors.set(slot, &Direction::middle(directions));
+        }
+        match texts(self.catalog.belief(slot)).count() - directions.len() {
+            missing @ 1.. if !all => self.unembedded.insert(slot, missing),
+            _ => self.unembedded.remove(&slot),
+        };
+    }
+
+    fn words(&self) -> &Bm25 {
+        self.words.get_or_init(|| {
+            let mut words = Bm25::default();
+            for (slot, lesson) in self.catalog.all().iter().enumerate() {
+                words.replace(slot, [].into_iter(), searched(&lesson.belief));
+            }
+            words
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 
 use super::vectors::Direction;
-use super::words::{Wording, each_term};
+use super::words::{Terms, each_word, likeness, stem, wording};
 use super::{Index, Label};
 use crate::catalog::Slot;
 use crate::view::Belief;
@@ -86,8 +86,8 @@ impl Index {
     /// The lessons that fit `query`, best first.
     pub fn search(&self, query: &Query, now: Timestamp) -> Vec<Found> {
         let mut stems = BTreeMap::new();
-        each_term(&query.text, |word, stem| _ = stems.entry(stem.into()).or_insert(word.into()));
-        let search = Search { index: self, query, now, stems, skills: Wording::of(&query.skills) };
+        each_word(&query.text, |word| _ = stems.entry(stem(word).into()).or_insert(word.into()));
+        let search = Search { index: self, query, now, stems, skills: wording(&query.skills) };
         search.run()
     }
 }
@@ -98,7 +98,7 @@ struct Search<'a> {
     now: Timestamp,
     /// The query's stems, each with a word that has it.
     stems: BTreeMap<String, String>,
-    skills: Wording,
+    skills: Terms,
 }
 
 /// A lesson that may be offered, and the way to it.
@@ -181,33 +181,20 @@ impl<'a> Search<'a> {
     /// The best lessons that fit well enough, each after its fit.
     fn pool(&self, mut fits: Vec<f32>) -> Vec<(f32, Slot)> {
         let weights = &self.index.weights;
-        let overlaps = self.index.words.overlaps(&self.stems);
-        let mut best = 0.0_f32;
+        let overlaps = self.index.words().overlaps(&self.stems);
+        // Positive floats sort as their bits do, and only a loop over integers is vectorised.
+        let mut best = 0;
         for ((fit, overlap), weight) in fits.iter_mut().zip(&overlaps).zip(weights) {
             let words = WORDS * overlap.share;
             let by_words =
                 if overlap.share * overlap.terms >= ENOUGH_WORDS { RELATED + words } else { 0.0 };
             let both = if fit.is_nan() { by_words } else { *fit + words };
             *fit = if *weight > 0.0 { both } else { 0.0 };
-            best = best.max(*fit);
+            best = best.max(fit.to_bits().cast_signed());
         }
+        let best = f32::from_bits(best.cast_unsigned());
         let needed = if best >= RELATED { RELATED.min(best * FOLLOWER) } else { f32::INFINITY };
 
-        // The bar rises as the pool fills, so that most lessons cost one comparison.
-        let (mut pool, mut bar) = (Vec::with_capacity(2 * POOL), 0.0);
-        let by_score = |a: &(f32, Slot), b: &(f32, Slot)| {
-            (b.0 * weights[b.1]).total_cmp(&(a.0 * weights[a.1])).then(a.1.cmp(&b.1))
-        };
-        let mut consider = |fit: f32, slot: Slot| {
-            if fit * weights[slot] > bar {
-                pool.push((fit, slot));
-                if pool.len() == 2 * POOL {
-                    let (_, (fit, slot), _) = pool.select_nth_unstable_by(POOL - 1, by_score);
-                    bar = *fit * weights[*slot];
-                    pool.truncate(POOL);
-                }
-            }
-        };
         // A lesson that is asked for by a label is offered however little its text fits.
         let mut labelled = vec![false; fits.len()];
         for (slots, bonus) in self.labelled() {
@@ -215,9 +202,19 @@ impl<'a> Search<'a> {
                 (fits[slot], labelled[slot]) = (fits[slot].max(0.0) + bonus, true);
             }
         }
-        for (slot, (&fit, labelled)) in fits.iter().zip(labelled).enumerate() {
-            if fit >= needed || labelled {
-                consider(fit, slot);
+        let by_score = |a: &(f32, Slot), b: &(f32, Slot)| {
+            (b.0 * weights[b.1]).total_cmp(&(a.0 * weights[a.1])).then(a.1.cmp(&b.1))
+        };
+        // The bar rises as the pool fills, so most lessons cost one comparison that the CPU foresees.
+        let (mut pool, mut bar) = (Vec::with_capacity(2 * POOL), 0.0);
+        for (slot, (&fit, weight)) in fits.iter().zip(weights).enumerate() {
+            if fit * weight > bar && (labelled[slot] || fit >= needed) {
+                pool.push((fit, slot));
+                if pool.len() == 2 * POOL {
+                    let (_, (fit, slot), _) = pool.select_nth_unstable_by(POOL - 1, by_score);
+                    bar = *fit * weights[*slot];
+                    pool.truncate(POOL);
+                }
             }
         }
         pool
@@ -257,9 +254,9 @@ impl<'a> Search<'a> {
         if !belief.links.is_empty() && !self.index.catalog.risk_sources(slot).is_empty() {
             score *= 0.9;
         }
-        if self.skills.len() > 0 {
-            let wording = Wording::of(&belief.proposal.proposition);
-            if 4 * wording.shared(&self.skills) >= 3 * wording.len() {
+        if !self.skills.is_empty() {
+            let wording = wording(&belief.proposal.proposition);
+            if 4 * wording.intersection(&self.skills).count() >= 3 * wording.len() {
                 score *= 0.5;
             }
         }
@@ -272,7 +269,7 @@ impl<'a> Search<'a> {
         candidates.sort_by(|a, b| {
             b.score.total_cmp(&a.score).then_with(|| belief(a).name.id.cmp(&belief(b).name.id))
         });
-        let mut said: Vec<(&str, Wording, Option<String>)> = Vec::new();
+        let mut said: Vec<(&str, Terms, Option<String>)> = Vec::new();
         let fresh = candidates.into_iter().filter(|candidate| {
             let Belief { name, proposal, .. } = belief(candidate);
             let text = proposal.proposition.as_str();
@@ -283,8 +280,8 @@ impl<'a> Search<'a> {
             if topic.is_some() && said.iter().filter(|said| said.2 == topic).count() >= 2 {
                 return false;
             }
-            let wording = Wording::of(text);
-            let is_new = said.iter().all(|said| said.1.jaccard(&wording) < 0.8);
+            let wording = wording(text);
+            let is_new = said.iter().all(|said| likeness(&said.1, &wording) < 0.8);
             said.extend(is_new.then_some((text, wording, topic)));
             is_new
         });
@@ -314,10 +311,9 @@ impl<'a> Search<'a> {
         let is_phrase = self.stems.len() >= 2
             && proposal.proposition.to_lowercase().contains(&query.text.to_lowercase());
         reasons.extend(is_phrase.then(|| "phrase".into()));
-        let shared = self
-            .stems
-            .iter()
-            .filter_map(|(stem, word)| Some((index.words.frequency(candidate.slot, stem)?, word)));
+        let shared = self.stems.iter().filter_map(|(stem, word)| {
+            Some((index.words().frequency(candidate.slot, stem)?, word))
+        });
         // The rarest words say the most.
         reasons.extend(BTreeSet::from_iter(shared).iter().map(|(_, word)| format!("term:{word}")));
         reasons.truncate(8 - usize::from(cosine.is_some()));

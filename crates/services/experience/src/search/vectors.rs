@@ -26,9 +26,9 @@ impl Direction {
     /// The middle of several directions. Matching a lesson by the middle of its text and its keys
     /// finds more than matching each, since what they share adds up and their accidents do not.
     /// The first, which is the lesson's own text, counts twice, so keys do not drown it.
-    pub fn middle(directions: &[Self]) -> Self {
+    pub fn middle(directions: &[&Self]) -> Self {
         if let [only] = directions {
-            return only.clone();
+            return Self::clone(only);
         }
         let mut sum = vec![0.0; directions.first().map_or(0, |first| first.0.len())];
         for direction in directions.iter().chain(directions.first()) {
@@ -62,6 +62,10 @@ pub struct Matrix {
 }
 
 impl Matrix {
+    pub fn is_empty(&self) -> bool {
+        self.width == 0
+    }
+
     pub fn set(&mut self, slot: Slot, direction: &Direction) {
         self.width = direction.0.len();
         self.scales.resize(self.scales.len().max(slot + 1), f32::NAN);
@@ -78,7 +82,7 @@ impl Matrix {
     /// The cosine of `query` with each of `lessons`, or not a number where there is no direction.
     pub fn cosines(&self, query: &Direction, lessons: usize) -> Vec<f32> {
         let mut cosines = vec![f32::NAN; lessons];
-        if self.width == 0 {
+        if self.is_empty() {
             return cosines;
         }
         let threads = (lessons / ROWS_FOR_A_THREAD).clamp(1, *THREADS);
@@ -111,18 +115,19 @@ impl SimdOp for Scan<'_> {
     fn eval<I: Isa>(self, _: I) {
         let Self { values, scales, query, cosines } = self;
         let scale = query.scale();
-        let rows = values.chunks_exact(query.0.len()).zip(scales);
+        let query: Vec<i16> = query.0.iter().map(|x| i16::from(*x)).collect();
+        let rows = values.chunks_exact(query.len()).zip(scales);
         for (cosine, (row, row_scale)) in cosines.iter_mut().zip(rows) {
-            *cosine = dot(row, &query.0) as f32 * row_scale * scale;
+            *cosine = dot(row, &query) as f32 * row_scale * scale;
         }
     }
 }
 
 #[inline(always)]
-fn dot(a: &[i8], b: &[i8]) -> i32 {
+fn dot<T: Copy + Into<i32>>(a: &[i8], b: &[T]) -> i32 {
     let mut sum = 0;
     for (a, b) in a.iter().zip(b) {
-        sum += i32::from(*a) * i32::from(*b);
+        sum += i32::from(*a) * (*b).into();
     }
     sum
 }

@@ -1,23 +1,18 @@
 //! Cuts text into the words that are compared.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use foldhash::HashSet;
 use rust_stemmers::{Algorithm, Stemmer};
 
-/// Visits the telling words of `text`, in lower case, each with its stem. A name such as
-/// `order_id` counts whole and in its parts, and text without spaces in pairs of characters.
-pub fn each_term(text: &str, mut visit: impl FnMut(&str, &str)) {
+/// Visits the telling words of `text`, in lower case. A name such as `order_id` counts whole and
+/// in its parts, and text without spaces in pairs of characters.
+pub fn each_word(text: &str, mut visit: impl FnMut(&str)) {
     let mut term = |word: &str| {
         if is_telling(word) {
-            let russian = word.starts_with(|c| ('а'..='ё').contains(&c));
-            let language = if russian { Algorithm::Russian } else { Algorithm::English };
-            // No language has longer words, and stemming is slow on them.
-            visit(
-                word,
-                &if word.len() > 64 { word.into() } else { Stemmer::create(language).stem(word) },
-            );
+            visit(word);
         }
     };
     for token in tokens(&text.to_lowercase()) {
@@ -38,31 +33,27 @@ pub fn each_term(text: &str, mut visit: impl FnMut(&str, &str)) {
     }
 }
 
-/// The distinct words of a text, for telling whether two texts say nearly the same.
-#[derive(Default)]
-pub struct Wording(BTreeSet<String>);
+pub fn stem(word: &str) -> Cow<'_, str> {
+    let russian = word.starts_with(|c| ('а'..='ё').contains(&c));
+    let language = if russian { Algorithm::Russian } else { Algorithm::English };
+    // No language has longer words, and stemming is slow on them.
+    if word.len() > 64 { word.into() } else { Stemmer::create(language).stem(word) }
+}
 
-impl Wording {
-    /// Unlike a search, this keeps lone digits: they may be all that tells two lessons apart.
-    pub fn of(text: &str) -> Self {
-        let text = text.to_lowercase();
-        let telling = tokens(&text).filter(|t| is_telling(t) || t.starts_with(char::is_numeric));
-        Self(telling.map(Into::into).collect())
-    }
+pub type Terms = BTreeSet<String>;
 
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
+/// The share of the terms of either that are in both.
+pub fn likeness(a: &Terms, b: &Terms) -> f32 {
+    let shared = a.intersection(b).count();
+    shared as f32 / (a.len() + b.len() - shared).max(1) as f32
+}
 
-    pub fn shared(&self, other: &Self) -> usize {
-        self.0.intersection(&other.0).count()
-    }
-
-    /// The share of the words of either that are in both.
-    pub fn jaccard(&self, other: &Self) -> f32 {
-        let shared = self.shared(other);
-        shared as f32 / (self.len() + other.len() - shared).max(1) as f32
-    }
+/// The distinct words of a text, for telling whether two texts say nearly the same. Unlike a
+/// search, this keeps lone digits: they may be all that tells two lessons apart.
+pub fn wording(text: &str) -> Terms {
+    let text = text.to_lowercase();
+    let telling = tokens(&text).filter(|t| is_telling(t) || t.starts_with(char::is_numeric));
+    telling.map(Into::into).collect()
 }
 
 fn tokens(text: &str) -> impl Iterator<Item = &str> {

@@ -242,7 +242,7 @@ impl Belief {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub usage: Usage,
-    latest: Option<Timestamp>,
+    pub latest: Option<Timestamp>,
     received: Option<Timestamp>,
 }
 

@@ -12,16 +12,19 @@ pub mod rows;
 
 use std::sync::Arc;
 
-use pillion_journal::{View, ViewAccess};
+use pillion_journal::{View, ViewAccess, ViewRow};
 use serde::{Deserialize, Serialize};
 
 pub use self::belief::{Belief, Standing, Tally};
 pub use self::mark::{Change, Mark, Name};
 use self::rows::{Key, Stored, Table};
-use crate::{Experience, Reach, Result, Settings};
+use crate::{Experience, Reach, Result, Settings, blocking};
 
 /// Events in one transaction, which other users of the store wait for.
 const BATCH: usize = 500;
+
+/// Rows that are read in one transaction.
+pub const PAGE: usize = 2000;
 
 /// How many revisions keep their list of changes. A reader further behind loads everything again.
 const REVISIONS_KEPT: u64 = 1024;
@@ -69,6 +72,28 @@ impl Experience {
         work: impl FnOnce(&dyn View) -> Stored<T> + Send + 'static,
     ) -> Result<T> {
         Ok(self.journal().view(ViewAccess::Read, work).await?)
+    }
+
+    /// Adds each row of `range` to `all`. One page is read while the one before it is added.
+    pub(crate) async fn gather<T: Send + 'static>(
+        &self,
+        range: Key,
+        mut all: T,
+        add: fn(&mut T, ViewRow) -> Stored<()>,
+    ) -> Result<T> {
+        let page = |after: Option<Vec<u8>>| {
+            let range = range.clone();
+            self.read(move |view| range.page(view, after.as_deref(), PAGE))
+        };
+        let mut rows = page(None).await?;
+        while let Some((last, _)) = rows.last() {
+            let next = page(Some(last.clone()));
+            let work =
+                move || rows.into_iter().try_for_each(|row| add(&mut all, row)).map(|()| all);
+            let (next, added) = tokio::join!(next, blocking(work));
+            (rows, all) = (next?, added?);
+        }
+        Ok(all)
     }
 }
 
@@ -121,7 +146,9 @@ pub fn resolve(
 /// All of a lesson's steps and its `uses` latest uses, in order.
 pub fn marks(view: &dyn View, name: &Name, uses: usize) -> Stored<Vec<Mark>> {
     let mut marks: Vec<Mark> = Key::lesson(Table::Steps, name).all(view)?;
-    marks.extend(Key::lesson(Table::Uses, name).latest::<Mark>(view, uses)?);
+    if uses > 0 {
+        marks.extend(Key::lesson(Table::Uses, name).latest::<Mark>(view, uses)?);
+    }
     marks.sort_by_key(|mark| mark.place);
     Ok(marks)
 }

@@ -1,6 +1,6 @@
 //! How the view lies in the store's one ordered table. All of this is part of the storage format.
 
-use pillion_journal::{Error, View, ViewRow};
+use pillion_journal::{Error, Scope, View, ViewRow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
@@ -82,6 +82,16 @@ impl Key {
 
     pub fn lesson(table: Table, name: &Name) -> Self {
         Self::of(table).text(&name.project).text(&name.id)
+    }
+
+    /// The ranges of `table` that belong to the projects in `scope`.
+    pub fn within(table: Table, scope: &Scope) -> Vec<Self> {
+        match scope {
+            Scope::All => vec![Self::of(table)],
+            Scope::Projects(own) => {
+                own.iter().map(|project| Self::of(table).text(project)).collect()
+            }
+        }
     }
 
     pub fn text(mut self, text: &str) -> Self {
