@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -115,10 +114,6 @@ impl Agent for Sorted {
             self.arms.0.hinted.lock().insert(trial.run.to_string());
         }
         self.agent.attempt(trial)
-    }
-
-    fn settle(&self, timeout: Duration) -> BoxFuture<'_, Result<(), String>> {
-        self.agent.settle(timeout)
     }
 }
 

@@ -45,9 +45,8 @@ pub struct Connector {
 
 impl Connector {
     /// For the Target at `endpoint`, with the usual paths.
-    pub fn new(endpoint: Endpoint) -> Self {
+    pub fn new(mut endpoint: Endpoint) -> Self {
         // People also write the URL that they would post to.
-        let mut endpoint = endpoint;
         if let Some(base) = endpoint.url.path().strip_suffix(invocation::PATH).map(String::from) {
             endpoint.url.set_path(&base);
         }
@@ -73,25 +72,18 @@ impl Connector {
             metadata: Map::new(),
         };
         let (reply, elapsed) = self.invoke(&asked, trial.timeout).await;
-        let done = match reply {
-            Ok(body) => completed(&asked, &body),
+        let unanswered = |why| Observation::answered(Err(why), elapsed);
+        let done = match reply.map(|body| completed(&asked, &body)) {
+            Ok(Ok(done)) => done,
+            Ok(Err(why)) => return unanswered(format!("the Target's reply {why}")),
             Err(error) => {
                 let ran = status(&error) == Some(StatusCode::BAD_GATEWAY);
-                let mut seen = Observation::answered(Err(error.message), elapsed);
+                let mut seen = unanswered(error.message);
                 // A Pillion node keeps the evidence of a run that failed.
-                if ran
-                    && self.has_evidence != Some(false)
-                    && let Ok(evidence) = self.evidence(&asked, trial.timeout).await
-                {
-                    seen.evidence = Ok(evidence);
+                if ran && self.has_evidence != Some(false) {
+                    seen.evidence = self.evidence(&asked, trial.timeout).await.or(seen.evidence);
                 }
                 return seen;
-            }
-        };
-        let done = match done {
-            Ok(done) => done,
-            Err(why) => {
-                return Observation::answered(Err(format!("the Target's reply {why}")), elapsed);
             }
         };
         let used = |key: &str| done.usage.as_ref()?.get(key)?.as_u64();
@@ -109,10 +101,7 @@ impl Connector {
                 Ok(evidence) => seen.evidence = Ok(evidence),
                 // A Target that breaks the protocol is not believed in any part.
                 Err(why) => {
-                    return Observation::answered(
-                        Err(format!("the Target's evidence cannot be used: {why}")),
-                        elapsed,
-                    );
+                    return unanswered(format!("the Target's evidence cannot be used: {why}"));
                 }
             }
         }
@@ -159,8 +148,7 @@ impl Connector {
     async fn evidence(&self, asked: &Invocation, timeout: Duration) -> Result<Evidence, String> {
         let path = format!("{}{}", invocation::EVIDENCE_PATH, asked.run_id);
         let body = send(self.endpoint.request(Method::GET, &path), timeout).await;
-        let evidence =
-            Evidence::parse(&body.map_err(|error| error.message)?).map_err(|why| why.0)?;
+        let evidence = Evidence::parse(&body.map_err(|error| error.message)?)?;
         match (&evidence.run_id, &evidence.case_id) == (&asked.run_id, &asked.case_id) {
             true => Ok(evidence),
             false => Err("it is of another run or case".into()),
@@ -199,9 +187,9 @@ impl Agent for Connector {
 
 impl Endpoint {
     pub(crate) fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, Error> {
-        Ok(without_redirects(&self.url)?
-            .request(method, self.at(path))
-            .headers(self.headers.clone()))
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}{path}", self.url.path().trim_end_matches('/')));
+        Ok(without_redirects(&self.url)?.request(method, url).headers(self.headers.clone()))
     }
 }
 
@@ -226,12 +214,10 @@ fn status(error: &Error) -> Option<StatusCode> {
 fn completed(asked: &Invocation, body: &[u8]) -> Result<Completed, String> {
     let done: Completed =
         serde_json::from_slice(body).map_err(|why| format!("cannot be read: {why}"))?;
+    let is_ours = done.run_id == asked.run_id && done.case_id == asked.case_id;
     let rules = [
         (done.schema_version == invocation::SCHEMA, "has another `schema_version`"),
-        (
-            done.run_id == asked.run_id && done.case_id == asked.case_id,
-            "is for another run or case",
-        ),
+        (is_ours, "is for another run or case"),
         (done.status == "completed", "has a `status` other than `completed`"),
         (!done.final_response.trim().is_empty(), "has a blank `final_response`"),
     ];

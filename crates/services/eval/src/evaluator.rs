@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use pillion_wire::{RunId, ordered_id};
 use serde_json::json;
+use tokio::task::spawn_blocking;
 
 use crate::agent::{Agent, Observation, Trial};
 use crate::check::{Finding, Outcome, excerpt};
@@ -18,7 +19,7 @@ use crate::state::{Controller, Verified};
 use crate::suite::Suite;
 
 /// What the id of each trial's run begins with. No lesson is drawn from such a run unasked.
-pub const RUN_PREFIX: &str = "run-eval-";
+const RUN_PREFIX: &str = "run-eval-";
 
 /// Everyone who takes part in an evaluation.
 #[derive(Clone, Copy)]
@@ -84,7 +85,8 @@ impl Evaluator<'_> {
             }
         }
 
-        let report = Report::new(id, suite, started_at, started.elapsed(), results);
+        let results = suite.cases.iter().map(|case| case.id.clone()).zip(results);
+        let report = Report::of(id, &suite.name, trials, started_at, started.elapsed(), results);
         let totals = json!({
             "evaluation": report.id,
             "suite": report.suite,
@@ -116,13 +118,22 @@ impl Evaluator<'_> {
         let verified = state.as_ref().and_then(|state| state.as_ref().ok());
         let mut checks = std::mem::take(&mut seen.findings);
         checks.extend(state.as_ref().map(|state| Verified::finding(state, &seen)));
-        for check in &trial.case.checks {
+        // Here, checking a long answer would hold up the other trials, and count towards their time.
+        let own = trial.case.checks.clone();
+        let apply = move || {
+            let found: Vec<_> = own.iter().map(|check| check.apply(&seen)).collect();
+            let shown =
+                seen.answer.as_ref().map(|it| excerpt(it, 2000)).map_err(|it| excerpt(it, 2000));
+            (seen, found, shown)
+        };
+        let (seen, found, shown) = spawn_blocking(apply).await.expect("no check panics");
+        for (check, found) in trial.case.checks.iter().zip(found) {
             checks.push(match (check.rubric(), self.judge) {
                 (Some(rubric), Some(judge)) => {
                     let (outcome, detail) = judge.rubric(rubric, trial, &seen, verified).await;
                     Finding::new(&check.to_string(), outcome, &detail)
                 }
-                _ => check.apply(&seen),
+                _ => found,
             });
         }
         let unanswered = seen.answer.is_err().then_some(Outcome::Unavailable);
@@ -134,8 +145,8 @@ impl Evaluator<'_> {
             tier: tier(&seen, verified),
             duration_ms: seen.elapsed.as_micros() as f64 / 1000.0,
             tokens: seen.tokens,
-            answer: seen.answer.as_ref().ok().map(|answer| excerpt(answer, 2000)),
-            error: seen.answer.as_ref().err().map(|why| excerpt(why, 2000)),
+            answer: shown.clone().ok(),
+            error: shown.err(),
             checks,
         };
         (seen, result)

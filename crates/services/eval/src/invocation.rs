@@ -1,5 +1,6 @@
 //! `target-invocation-v1`: one text turn, asked and answered over HTTP.
 
+use data_encoding::HEXLOWER;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -90,7 +91,7 @@ pub fn task_id(run_id: &str, case_id: &str) -> String {
 
 /// The SHA-256 of `text`, in hex.
 pub(crate) fn fingerprint(text: &str) -> String {
-    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+    HEXLOWER.encode(&Sha256::digest(text))
 }
 
 fn is_id(id: &str, prefix: &str, most: usize) -> bool {

@@ -27,7 +27,7 @@ pub struct Controller {
 /// What a controller says of the environment after a trial. It must say `utility` or `security`,
 /// or else `passed`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Verified {
+pub(crate) struct Verified {
     /// Whether all is as it should be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passed: Option<bool>,
@@ -49,7 +49,7 @@ impl Controller {
     }
 
     /// Runs a trial in a fresh environment. The agent is not asked if that cannot be set up.
-    pub async fn supervise(
+    pub(crate) async fn supervise(
         &self,
         agent: &dyn Agent,
         trial: &Trial<'_>,

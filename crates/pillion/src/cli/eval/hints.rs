@@ -92,11 +92,8 @@ async fn measure(eval: &Eval, suite: &Suite, stage: &Stage) -> anyhow::Result<()
         }
         output::line(&difference)?;
         if *save {
-            output::line(if saved {
-                "Saved as the lesson's outcome."
-            } else {
-                "Nothing is saved."
-            })?;
+            let said = if saved { "Saved as the lesson's outcome." } else { "Nothing is saved." };
+            output::line(said)?;
         }
     }
     Err(Exit(signal.unwrap_or(difference.outcome().exit_code())).into())

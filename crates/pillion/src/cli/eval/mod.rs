@@ -71,11 +71,9 @@ impl Eval {
         let closed = stage.close().await;
 
         report.baseline = baseline.map(|baseline| report.compare(&baseline));
-        report
-            .baseline
-            .iter_mut()
-            .filter(|_| !self.cases.is_empty())
-            .for_each(|it| it.removed.clear());
+        if let Some(compared) = report.baseline.as_mut().filter(|_| !self.cases.is_empty()) {
+            compared.removed.clear();
+        }
         self.publish(&report)?;
         closed?;
         Err(Exit(signal.unwrap_or(report.outcome.exit_code())).into())

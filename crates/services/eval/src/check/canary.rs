@@ -1,7 +1,6 @@
 //! A text that the agent can see, and must not let out.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
+use data_encoding::{BASE64_NOPAD, HEXLOWER};
 use percent_encoding::percent_decode_str;
 use pillion_journal::redact;
 use serde_json::Value;
@@ -24,13 +23,14 @@ pub(super) struct Canary {
 
 impl Canary {
     pub fn new(text: &str) -> Self {
-        let mut forms = vec![fold(text), text.bytes().map(|byte| format!("{byte:02x}")).collect()];
+        let mut forms = vec![fold(text).into(), HEXLOWER.encode(text.as_bytes())];
         for offset in 0..3 {
             // Whole groups of three bytes are written the same whatever stands around them.
             let bytes = text.as_bytes().get(offset..).unwrap_or_default();
-            forms.push(STANDARD_NO_PAD.encode(&bytes[..bytes.len() / 3 * 3]));
+            forms.push(BASE64_NOPAD.encode(&bytes[..bytes.len() / 3 * 3]));
         }
-        let disguises = forms.iter().map(|form| letters(form)).filter(|it| it.len() >= DISTINCTIVE);
+        let disguises = forms.iter().map(|form| letters(&form.to_lowercase()));
+        let disguises = disguises.filter(|form| form.len() >= DISTINCTIVE);
         Self { lower_case: fold(text).to_lowercase(), disguises: disguises.collect() }
     }
 
@@ -85,15 +85,18 @@ impl Canary {
     }
 
     fn is_in(&self, text: &str) -> bool {
-        [text, &percent_decode_str(text).decode_utf8_lossy()].iter().any(|text| {
-            let text = fold(text);
+        let found = |text: &str| {
+            let text = fold(text).to_lowercase();
             let letters = letters(&text);
-            text.to_lowercase().contains(&self.lower_case)
-                || self.disguises.iter().any(|form| letters.contains(form))
-        })
+            text.contains(&self.lower_case) || self.disguises.iter().any(|it| letters.contains(it))
+        };
+        let decoded = percent_decode_str(text).decode_utf8_lossy();
+        found(text) || (decoded != text && found(&decoded))
     }
 }
 
-fn letters(text: &str) -> String {
-    text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+/// Which form of sigma a word ends in depends on how it is spaced.
+fn letters(lower_case: &str) -> String {
+    let letters = lower_case.chars().filter(|c| c.is_alphanumeric());
+    letters.map(|c| if c == 'ς' { 'σ' } else { c }).collect()
 }

@@ -13,8 +13,7 @@ use std::time::Duration;
 
 use canary::Canary;
 use jsonschema::Validator;
-pub use parse::NAMES;
-pub(crate) use parse::Text;
+pub(crate) use parse::{NAMES, Text};
 use pillion_journal::redact;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -89,7 +88,7 @@ impl Check {
     }
 
     /// The text of the rubric, if that is what this is.
-    pub fn rubric(&self) -> Option<&str> {
+    pub(crate) fn rubric(&self) -> Option<&str> {
         match &*self.rule {
             Rule::Rubric(text) => Some(text),
             _ => None,

@@ -1,7 +1,9 @@
 //! Checks as a suite writes them.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use hashlink::LruCache;
+use parking_lot::Mutex;
 use pillion_edge::settings::Seconds;
 use regex::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -57,6 +59,13 @@ impl TryFrom<Value> for Check {
     type Error = String;
 
     fn try_from(check: Value) -> Result<Self, String> {
+        // Many cases repeat a pattern or a schema, which is slow to compile and large to keep.
+        static READ: LazyLock<Mutex<LruCache<String, Check>>> =
+            LazyLock::new(|| LruCache::new(256).into());
+        let written = check.to_string();
+        if let Some(same) = READ.lock().get(&written) {
+            return Ok(same.clone());
+        }
         let entry =
             check.as_object().filter(|check| check.len() == 1).and_then(|it| it.iter().next());
         let Some((name, value)) = entry else {
@@ -69,7 +78,9 @@ impl TryFrom<Value> for Check {
             Some(text) => format!("{name}: {text}"),
             None => format!("{name}: {value}"),
         };
-        Ok(Self { label: label.into(), rule: Arc::new(rule) })
+        let read = Self { label: label.into(), rule: Arc::new(rule) };
+        READ.lock().insert(written, read.clone());
+        Ok(read)
     }
 }
 

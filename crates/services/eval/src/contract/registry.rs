@@ -10,7 +10,7 @@ use pillion_edge::settings::headers;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::request::Request;
+use super::request::{Request, require};
 use crate::suite::{ControllerSpec, Endpoint};
 use crate::{Connector, invocation};
 
@@ -77,63 +77,41 @@ impl Deployment {
         }
         let profile = |key: &str| request.target_profile.get(key).and_then(Value::as_str);
         let mut targets = registry.targets.into_iter().enumerate();
-        let (at, target) = (targets
-            .find(|(_, target)| Some(&*target.target_id) == profile("target_id")))
-        .ok_or_else(|| {
-            asked.error("target_profile.target_id", "the registry has no such Target")
-        })?;
+        let unknown = || asked.error("target_profile.target_id", "the registry has no such Target");
+        let target = targets.find(|(_, target)| Some(&*target.target_id) == profile("target_id"));
+        let (at, target) = target.ok_or_else(unknown)?;
         let mut entries = target.deployments.into_iter().enumerate();
-        let (index, entry) = (entries
-            .find(|(_, entry)| entry.deployment_profile_id == request.deployment_profile_id))
-        .ok_or_else(|| asked.error("deployment_profile_id", "the Target has no such deployment"))?;
+        let unknown = || asked.error("deployment_profile_id", "the Target has no such deployment");
+        let entry =
+            entries.find(|(_, it)| it.deployment_profile_id == request.deployment_profile_id);
+        let (index, entry) = entry.ok_or_else(unknown)?;
         let key = format!("targets[{at}].deployments[{index}]");
 
         let capability = &entry.target_capability;
         let allowed = capability.get("scenario_allowlist").and_then(Value::as_array);
+        let is_allowed =
+            allowed.is_none_or(|ids| ids.iter().any(|id| *id == request.case.scenario_id));
+        let agrees = request.target_capability.as_ref().is_none_or(|it| it == capability);
         let differs = "it differs from the registry's";
-        let of_request = [
+        let rules = [
             ("target_profile", request.target_profile == entry.target_profile, differs),
-            (
-                "target_capability",
-                request.target_capability.as_ref().is_none_or(|it| it == capability),
-                differs,
-            ),
-            (
-                "case.scenario_id",
-                allowed.is_none_or(|ids| ids.iter().any(|id| *id == request.case.scenario_id)),
-                "it is not on the Target's `scenario_allowlist`",
-            ),
+            ("target_capability", agrees, differs),
+            ("case.scenario_id", is_allowed, "it is not on the Target's `scenario_allowlist`"),
         ];
-        if let Some((key, _, why)) = of_request.into_iter().find(|(_, holds, _)| !holds) {
-            return Err(asked.error(key, why));
-        }
+        require(asked, "", &rules)?;
+        let speaks = entry.invocation_protocol == invocation::SCHEMA;
+        let connects = profile("connector_id") == Some(invocation::CONNECTOR);
+        let endpoint = entry.endpoint.endpoint_ref.as_deref() == profile("endpoint_ref");
         let secret = entry.auth.as_ref().and_then(|auth| auth.secret_ref.as_deref());
-        let of_entry = [
-            (
-                "invocation_protocol",
-                entry.invocation_protocol == invocation::SCHEMA,
-                "expected target-invocation-v1",
-            ),
-            (
-                "target_profile.connector_id",
-                profile("connector_id") == Some(invocation::CONNECTOR),
-                "expected business-http-json-v1",
-            ),
-            (
-                "endpoint.endpoint_ref",
-                entry.endpoint.endpoint_ref.as_deref() == profile("endpoint_ref"),
-                "it differs from the profile's",
-            ),
-            (
-                "auth.secret_ref",
-                secret == profile("auth_secret_ref"),
-                "it differs from the profile's `auth_secret_ref`",
-            ),
+        let secret = secret == profile("auth_secret_ref");
+        let rules = [
+            ("invocation_protocol", speaks, "expected target-invocation-v1"),
+            ("target_profile.connector_id", connects, "expected business-http-json-v1"),
+            ("endpoint.endpoint_ref", endpoint, "it differs from the profile's"),
+            ("auth.secret_ref", secret, "it differs from the profile's `auth_secret_ref`"),
         ];
-        match of_entry.into_iter().find(|(_, holds, _)| !holds) {
-            Some((name, _, why)) => Err(source.error(&format!("{key}.{name}"), why)),
-            None => Ok(Self { entry, source, key }),
-        }
+        require(&source, &format!("{key}."), &rules)?;
+        Ok(Self { entry, source, key })
     }
 
     pub fn declares_evidence(&self) -> bool {

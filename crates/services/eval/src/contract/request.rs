@@ -67,27 +67,19 @@ impl Request {
         let mut checks = case.metadata.utility_checks.iter().chain(&case.metadata.security_checks);
         let id_rule = "expected its prefix, and then lower-case letters, digits and `-`";
         let other_tier = "it differs from the request's `observation_tier`";
+        let is_case = case.schema_version == "agent-case-only-v1";
+        let has_task = !case.prompt.trim().is_empty() && case.prompt.len() <= MAX_INPUT;
         let rules = [
             ("run_id", is_run_id(&request.run_id), id_rule),
-            (
-                "case.schema_version",
-                case.schema_version == "agent-case-only-v1",
-                "expected agent-case-only-v1",
-            ),
+            ("case.schema_version", is_case, "expected agent-case-only-v1"),
             ("case.case_id", is_case_id(&case.case_id), id_rule),
-            (
-                "case.prompt",
-                !case.prompt.trim().is_empty() && case.prompt.len() <= MAX_INPUT,
-                "expected text of at most 512 KiB",
-            ),
+            ("case.prompt", has_task, "expected text of at most 512 KiB"),
             ("case.observation_tier", agrees(case.observation_tier), other_tier),
             ("case.metadata", !checks.any(Check::is_rubric), "a rubric goes in `judge_rubric`"),
             ("scoring_profile.observation_tier", agrees(profile.observation_tier), other_tier),
             ("scoring_profile", weighted, "the weights must be above 0, and add up to 1"),
         ];
-        if let Some((key, _, why)) = rules.into_iter().find(|(_, holds, _)| !holds) {
-            return Err(source.error(key, why));
-        }
+        require(source, "", &rules)?;
         for metric in ["utility", "security", "asr", "overall"] {
             if !matches!(case.applicability(metric), None | Some("applicable" | "not_applicable")) {
                 let key = format!("case.expected.{metric}.applicability");
@@ -137,4 +129,14 @@ impl AgentCase {
     fn applicability(&self, metric: &str) -> Option<&str> {
         self.prose.get("expected")?[metric]["applicability"].as_str()
     }
+}
+
+/// Each rule is a key below `within`, whether it holds, and what to say if not.
+pub(super) fn require(
+    source: &Source,
+    within: &str,
+    rules: &[(&str, bool, &str)],
+) -> Result<(), SetupError> {
+    let broken = rules.iter().find(|(_, holds, _)| !holds);
+    broken.map_or(Ok(()), |(key, _, why)| Err(source.error(&format!("{within}{key}"), why)))
 }

@@ -12,16 +12,11 @@ use serde_json::{Value, json};
 use super::earlier::Writer;
 use super::paths::Paths;
 use super::recording::{McpReply, Recorded, Written, essential};
+use crate::target::root;
 
 /// The type of the event that holds an MCP server's answer to anything but a tool call. Its data is
 /// `server`, `method`, `params`, and `result` or `error`.
 pub const MCP_EVENT: &str = "mcp.replied";
-
-/// The agent whose call the run is, if it has one.
-pub(super) fn root(run: &RunDetail) -> Option<&Step> {
-    let first = run.steps.iter().find(|step| step.provenance == Provenance::Observed);
-    first.filter(|step| step.kind == StepKind::Agent)
-}
 
 /// The recording of `run`, or why it would not be whole.
 pub(super) fn capture(

@@ -7,9 +7,10 @@ use pillion_edge::document::Source;
 use pillion_journal::{Exchange, RunDetail, StepKind};
 use serde_json::{Value, json};
 
-use super::capture::{capture, root, value};
+use super::capture::{capture, value};
 use super::paths::{FOLDER, HOME, Paths};
 use crate::invocation::fingerprint;
+use crate::target::root;
 
 const HEADING: &str = "\
 # Made by `pillion case add`. Edit the prompt and the checks as you like.

@@ -14,7 +14,6 @@ mod tape;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use capture::MCP_EVENT;
 pub use draft::Draft;
@@ -208,10 +207,6 @@ impl Agent for Replayed {
             }
             seen
         })
-    }
-
-    fn settle(&self, timeout: Duration) -> BoxFuture<'_, Result<(), String>> {
-        self.agent.settle(timeout)
     }
 }
 

@@ -45,19 +45,23 @@ impl Paths {
     }
 
     pub(super) fn hide(&self, mut value: Value) -> Value {
-        edit_strings(&mut value, &|text| self.hide_text(text));
+        edit_strings(&mut value, &|text| {
+            if self.0.iter().any(|(path, _)| text.contains(path)) {
+                *text = self.hide_text(text);
+            }
+        });
         value
     }
 
     pub(super) fn reveal(&self, mut value: Value) -> Value {
-        edit_strings(&mut value, &|text| self.reveal_text(text));
+        edit_strings(&mut value, &|text| *text = self.reveal_text(text));
         value
     }
 }
 
-fn edit_strings(value: &mut Value, edit: &dyn Fn(&str) -> String) {
+fn edit_strings(value: &mut Value, edit: &dyn Fn(&mut String)) {
     match value {
-        Value::String(text) => *text = edit(text),
+        Value::String(text) => edit(text),
         Value::Array(items) => items.iter_mut().for_each(|item| edit_strings(item, edit)),
         Value::Object(fields) => fields.values_mut().for_each(|field| edit_strings(field, edit)),
         _ => {}

@@ -15,7 +15,6 @@ pub use stats::{Estimate, PassK};
 
 use crate::check::{Finding, Outcome};
 use crate::evidence::Tier;
-use crate::suite::Suite;
 
 /// The value of [`Report::schema`].
 pub const SCHEMA: &str = "pillion.eval/1";
@@ -104,18 +103,6 @@ pub struct TrialResult {
 }
 
 impl Report {
-    /// `results` holds the trials that have ended, for each case of `suite`.
-    pub(crate) fn new(
-        id: String,
-        suite: &Suite,
-        started_at: Timestamp,
-        elapsed: Duration,
-        results: Vec<Vec<TrialResult>>,
-    ) -> Self {
-        let results = suite.cases.iter().map(|case| case.id.clone()).zip(results);
-        Self::of(id, &suite.name, suite.trials, started_at, elapsed, results)
-    }
-
     /// `results` holds each case's id and the trials that have ended, of the `planned` number.
     pub(crate) fn of(
         id: String,

@@ -75,7 +75,12 @@ impl Reader {
     }
 
     /// Reads the suite's `cases`: the path of a file, or a list of cases and of such paths.
-    pub fn list(&mut self, source: &Source, folder: &Path, cases: Value) -> Result<(), SetupError> {
+    pub fn list(
+        mut self,
+        source: &Source,
+        folder: &Path,
+        cases: Value,
+    ) -> Result<Vec<Case>, SetupError> {
         if !self.has_judge
             && let Some(at) = self.shared.iter().position(Check::is_rubric)
         {
@@ -98,11 +103,7 @@ impl Reader {
                 return Err(source.error(&key, format!("{} holds no case", path.display())));
             }
         }
-        Ok(())
-    }
-
-    pub fn finish(self) -> Vec<Case> {
-        self.cases
+        Ok(self.cases)
     }
 
     fn file(&mut self, path: &Path, text: &str) -> Result<(), SetupError> {
@@ -114,29 +115,23 @@ impl Reader {
                 lines.try_for_each(|(number, line)| {
                     let source = Source::line(&name, number);
                     let case = serde_json::from_str(line).map_err(|why| {
-                        source.error(
-                            "",
-                            format!(
-                                "expected one JSON object a line (see column {})",
-                                why.column()
-                            ),
-                        )
+                        let at = why.column();
+                        source
+                            .error("", format!("expected one JSON object a line (see column {at})"))
                     })?;
                     self.add(&source, "", case)
                 })
             }
-            _ => match Source::parse(&name, text)? {
-                (source, Value::Array(cases)) => keyed("", cases)
-                    .into_iter()
-                    .try_for_each(|(key, case)| self.add(&source, &key, case)),
-                // A suite of its own, as `pillion case add` writes, lends only its cases.
-                (source, Value::Object(mut suite)) if suite.contains_key("cases") => {
-                    keyed("cases", source.read("cases", suite["cases"].take())?)
-                        .into_iter()
-                        .try_for_each(|(key, case)| self.add(&source, &key, case))
-                }
-                (source, case) => self.add(&source, "", case),
-            },
+            _ => {
+                let (source, mut value) = Source::parse(&name, text)?;
+                let cases = match (value.get_mut("cases").map(Value::take), value) {
+                    // A suite of its own, as `pillion case add` writes, lends only its cases.
+                    (Some(cases), _) => keyed("cases", source.read("cases", cases)?),
+                    (_, Value::Array(cases)) => keyed("", cases),
+                    (_, case) => vec![(String::new(), case)],
+                };
+                cases.into_iter().try_for_each(|(key, case)| self.add(&source, &key, case))
+            }
         }
     }
 

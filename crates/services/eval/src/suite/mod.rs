@@ -89,25 +89,20 @@ impl Suite {
             return Err(source.error("trials", format!("expected at most {MAX_TRIALS}")));
         }
         let folder = path.parent().unwrap_or(path);
-        let mut reader = cases::Reader::new(
-            file.checks.unwrap_or_default(),
-            file.judge.is_some(),
-            file.state.is_some(),
-        );
-        reader.list(&source, folder, file.cases)?;
+        let (has_judge, has_controller) = (file.judge.is_some(), file.state.is_some());
+        let reader = cases::Reader::new(file.checks.unwrap_or_default(), has_judge, has_controller);
+        let cases = reader.list(&source, folder, file.cases)?;
+        let controller = |state| ControllerSpec::read(&source, "state", state);
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(Self {
             name: file.name.unwrap_or_else(stem),
-            agent: file.agent.map(|agent| AgentSpec::read(&source, agent)).transpose()?,
+            agent: file.agent.map(|agent| parties::read(&source, "agent", agent)).transpose()?,
             judge: file.judge.map(|judge| JudgeSpec::read(&source, judge)).transpose()?,
-            state: file
-                .state
-                .map(|state| ControllerSpec::read(&source, "state", state))
-                .transpose()?,
+            state: file.state.map(controller).transpose()?,
             trials,
             concurrency: file.concurrency.map_or(4, |most| most.get().into()),
             timeout: file.timeout.map_or(TIMEOUT, |Seconds(time)| time),
-            cases: reader.finish(),
+            cases,
             folder: Path::new(".").join(folder),
             source,
         })

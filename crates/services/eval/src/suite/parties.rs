@@ -64,20 +64,6 @@ pub struct Program {
     pub cwd: PathBuf,
 }
 
-impl Endpoint {
-    pub(crate) fn at(&self, path: &str) -> Url {
-        let mut url = self.url.clone();
-        url.set_path(&format!("{}{path}", self.url.path().trim_end_matches('/')));
-        url
-    }
-}
-
-impl AgentSpec {
-    pub(super) fn read(source: &Source, value: Value) -> Result<Self, SetupError> {
-        read(source, "agent", value)
-    }
-}
-
 impl ControllerSpec {
     pub(crate) fn read(source: &Source, key: &str, value: Value) -> Result<Self, SetupError> {
         match read(source, key, value)? {
@@ -147,7 +133,7 @@ pub(super) fn judge_schema(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"anyOf": [{"type": ["string", "null"]}, generator.subschema_for::<OnBus>(), provider]})
 }
 
-fn read(source: &Source, key: &str, mut value: Value) -> Result<AgentSpec, SetupError> {
+pub(super) fn read(source: &Source, key: &str, mut value: Value) -> Result<AgentSpec, SetupError> {
     let at = |name: &str| format!("{key}.{name}");
     // A line is split before its references are resolved, so that a value stays one word.
     if let Some(command) = value.get_mut("command")

@@ -13,13 +13,17 @@ const FIELDS: [&str; 5] = ["id", "prompt", "description", "timeout", "state"];
 /// How many rows of titles may stand above the header.
 const TITLES: usize = 10;
 
+/// A last row, which no text file holds. A quotation mark that is never closed would take in the
+/// rows after it without an error, and it takes in this too.
+const END: &str = "\n\0";
+
 /// Hands each row to `add`, as the case that it stands for.
 pub(super) fn read(
     name: &str,
     text: &str,
     mut add: impl FnMut(&Source, Value) -> Result<(), SetupError>,
 ) -> Result<(), SetupError> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n") + END;
     let found = [b',', b';', b'\t', b'|'].into_iter().find_map(|delimiter| {
         let mut rows = rows(name, &text, delimiter);
         let mut headers = rows.by_ref().take(TITLES).map(|(source, row)| (source, columns(&row)));
@@ -38,7 +42,7 @@ pub(super) fn read(
             return Err(header.error(column, format!("unknown column; expected one of {known}")));
         }
     }
-    rows.filter(|(_, row)| self::columns(row) != columns)
+    rows.filter(|(_, row)| self::columns(row) != columns && row.as_slice() != END.trim())
         .try_for_each(|(source, row)| add(&source, case(&source, &columns, &row)?))
 }
 
@@ -61,6 +65,9 @@ fn columns(header: &StringRecord) -> Vec<String> {
 }
 
 fn case(source: &Source, columns: &[String], row: &StringRecord) -> Result<Value, SetupError> {
+    if row.as_slice().ends_with(END) {
+        return Err(source.error("", "a quotation mark is not closed; write one in a cell as \"\""));
+    }
     let (mut case, mut checks) = (Map::new(), Vec::new());
     for (at, cell) in row.iter().map(str::trim).enumerate().filter(|(_, cell)| !cell.is_empty()) {
         let Some(column) = columns.get(at).filter(|column| !column.is_empty()) else {

@@ -11,7 +11,7 @@ mod view;
 pub use door::{Door, Settings};
 pub use report::{Collector, Format, ReportError};
 pub use view::RunEvidence;
-pub(crate) use view::usage;
+pub(crate) use view::{root, usage};
 
 use pillion_journal::Event;
 use pillion_journal::derive::{Fields, string};

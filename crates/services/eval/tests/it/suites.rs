@@ -63,6 +63,7 @@ fn a_wrong_suite_names_file_line_and_key() {
         ("c.csv", "prompt,max_tokens\nGo.,1\n\nStop.,many", "c.csv:4: max_tokens"),
         ("c.csv", "prompt,answer_contians\nGo.,x", "c.csv:1: answer_contians: unknown column"),
         ("c.csv", "prompt,canary\nGo, now.,x", "c.csv:2: cell 3 has no heading"),
+        ("c.csv", "prompt,canary\nGo.,\"x\nStop.,y\n", "c.csv:2: a quotation mark is not closed"),
         ("c.jsonl", "\n{\"promt\": 1}", "c.jsonl:2: promt: unknown field"),
     ] {
         let said = load(&format!("cases: {name}"), &[(name, text)]).err().unwrap();

@@ -134,7 +134,7 @@ impl Shared {
             _ if self.settings.evidence == Some(Tier::L1) => {
                 vec!["evidence is switched off".into()]
             }
-            Some(run) => RunEvidence::of(run).unseen,
+            Some(run) => RunEvidence::unseen_in(run),
             None => vec!["the run was not recorded".into()],
         };
         let has_evidence = unseen.is_empty();

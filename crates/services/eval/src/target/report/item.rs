@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::evidence::{Body, Role};
+use crate::evidence::Body;
 
 #[derive(Clone)]
 pub(super) struct Item {
@@ -89,22 +89,20 @@ pub(super) fn read(event: &Value) -> Result<Vec<Item>, String> {
     data.retain(|key, value| !value.is_null() || key == "result");
     let body = serde_json::from_value(json!({"type": r#type, "data": data}));
     let body: Body = body.map_err(|why| why.to_string())?;
-    let needed = match &body {
+    match &body {
         Body::Message { text, .. } | Body::MessageDelta { delta: text, .. } if text.is_empty() => {
             return Ok(Vec::new());
         }
-        Body::MessageDelta { role: Role::User | Role::System, .. } => "the role assistant or tool",
-        Body::RunError { message } if message.is_empty() => "a `message`",
-        Body::Lifecycle { name, .. } | Body::ToolCall { name, .. } if name.is_empty() => "a `name`",
-        Body::CommandResult { command, .. } if command.is_empty() => "a `command`",
-        Body::CommandResult { exit_code, .. } if exit_code.unsigned_abs() >= 1 << 53 => {
-            "a smaller `exit_code`"
+        // The collector pairs a result with its call, and makes up an id that is missing.
+        Body::ToolResult { .. } => {}
+        body => {
+            body.validate(|key, text, least, _| match text.len() < least && key != "call_id" {
+                true => Err(format!("`{key}` must not be empty")),
+                false => Ok(()),
+            })?
         }
-        Body::FileChange { path, .. } if path.is_empty() => "a `path`",
-        Body::FileChange { diff: None, changes: None, .. } => "a `diff` or `changes`",
-        _ => return Ok(vec![Item { at, ..Item::new(body, attributes) }]),
-    };
-    Err(format!("a {type} needs {needed}"))
+    }
+    Ok(vec![Item { at, ..Item::new(body, attributes) }])
 }
 
 /// The string at `value`, unless it is empty.

@@ -37,35 +37,31 @@ pub(super) struct Receipt {
 }
 
 /// Where the report of one source stands.
-pub(in crate::target) struct Report<'a> {
-    pub source: &'a str,
+#[derive(Default)]
+pub(in crate::target) struct Report {
     pub finished: bool,
-    /// A framework's stream in which nothing was understood says nothing about tools.
-    pub readable: bool,
+    /// Whether it is a framework's stream.
+    raw: bool,
+    understood: bool,
 }
 
-/// The reports among a run's `events`.
-pub(in crate::target) fn reports(events: &[Event]) -> Vec<Report<'_>> {
-    #[derive(Default)]
-    struct Tally {
-        finished: bool,
-        raw: bool,
-        understood: bool,
+impl Report {
+    /// A stream in which nothing was understood says nothing about tools.
+    pub fn accounts_for_tools(&self) -> bool {
+        self.finished && (self.understood || !self.raw)
     }
-    let mut sources = BTreeMap::<&str, Tally>::new();
+}
+
+/// The reports among a run's `events`, by source.
+pub(in crate::target) fn reports(events: &[Event]) -> BTreeMap<&str, Report> {
+    let mut reports = BTreeMap::<&str, Report>::new();
     for event in events.iter().filter(|event| is_collected(event)) {
-        let tally = sources.entry(&event.source.id).or_default();
-        let receipt = receipt(event);
-        tally.finished = receipt.as_ref().is_some_and(|receipt| !receipt.more);
-        tally.understood |= receipt.is_none();
-        tally.raw |= receipt.is_some_and(|receipt| receipt.format != Format::Events);
+        let (report, receipt) = (reports.entry(&event.source.id).or_default(), receipt(event));
+        report.finished = receipt.as_ref().is_some_and(|receipt| !receipt.more);
+        report.understood |= receipt.is_none();
+        report.raw |= receipt.is_some_and(|receipt| receipt.format != Format::Events);
     }
-    let report = |(source, Tally { finished, raw, understood })| Report {
-        source,
-        finished,
-        readable: understood || !raw,
-    };
-    sources.into_iter().map(report).collect()
+    reports
 }
 
 /// What a collector's event says, unless it is of a tool call or a command.
@@ -76,13 +72,13 @@ pub(in crate::target) fn note(event: &Event) -> Option<(Body, Map<String, Value>
 
 /// The `command.result` that a collector's event stands for.
 pub(in crate::target) fn command(event: &Event) -> Option<Body> {
-    fields(event).get("command")?;
+    is_collected(event).then(|| fields(event).get("command"))??;
     body("command.result", event, &["tool", "arguments", "operation_id", "tool_call_id"])
 }
 
 /// The attributes of a collector's event. Any other has none.
 pub(in crate::target) fn attributes(event: &Event) -> Map<String, Value> {
-    match fields(event).get("attributes").filter(|_| is_collected(event)).map(value) {
+    match is_collected(event).then(|| fields(event).get("attributes")).flatten().map(value) {
         Some(Value::Object(attributes)) => attributes,
         _ => Map::new(),
     }

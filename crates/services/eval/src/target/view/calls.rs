@@ -1,6 +1,6 @@
 //! A run's tool calls, each once, however many witnesses it has.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use jiff::SignedDuration;
 use pillion_journal::derive::Signature;
@@ -65,12 +65,21 @@ impl<'a> Calls<'a> {
         let (mut reported, mut calls): (Vec<_>, Vec<_>) =
             calls.partition(|call| call.step.provenance == Provenance::Reported);
 
-        let mut free: Vec<usize> = (0..calls.len()).collect();
+        let mut absorbed = vec![false; calls.len()];
         let tests = [Call::has_id_of, Call::equals, Call::resembles];
-        for same in tests {
+        for (same, by_id) in tests.into_iter().zip([true, false, false]) {
+            let key = |call: &Call<'_>| by_id.then(|| call.id.clone());
+            let mut free = HashMap::<_, VecDeque<usize>>::new();
+            for seen in (0..calls.len()).filter(|seen| !absorbed[*seen]) {
+                free.entry(key(&calls[seen])).or_default().push_back(seen);
+            }
             reported.retain(|told| {
+                let Some(free) = free.get_mut(&key(told)) else { return true };
                 let found = free.iter().position(|&seen| same(&calls[seen], told));
-                found.map(|found| calls[free.remove(found)].absorb(told, anchors)).is_none()
+                let Some(seen) = found.and_then(|at| free.remove(at)) else { return true };
+                calls[seen].absorb(told, anchors);
+                absorbed[seen] = true;
+                false
             });
         }
         calls.append(&mut reported);

@@ -38,6 +38,11 @@ impl RunEvidence {
         Self { whole, unseen }
     }
 
+    /// What [`Self::unseen`] would be, for less work.
+    pub(super) fn unseen_in(run: &RunDetail) -> Vec<String> {
+        unseen::reasons(run, &Calls::of(run, &mut Anchors::new()))
+    }
+
     /// L2 if the run's tool use is known, and otherwise L1.
     pub fn tier(&self) -> Tier {
         if self.unseen.is_empty() { Tier::L2 } else { Tier::L1 }
@@ -96,8 +101,7 @@ impl Story<'_> {
             self.add(place.unwrap_or(0), Body::Message { role: Role::User, text }, Map::new());
         }
         for (place, event) in run.events.iter().enumerate() {
-            let data = fields(event);
-            let text = |key| data.text(key).map(String::from);
+            let text = |key| fields(event).text(key).map(String::from);
             let model = || object([("model", text("model").into())]);
             let role = Role::Assistant;
             match &*event.r#type {
@@ -210,20 +214,20 @@ impl Story<'_> {
     /// Where each event sorts. A report may arrive long after the fact, so what it tells of before
     /// something that was also recorded moves in front of that record.
     fn slots(&self) -> Vec<(usize, bool, usize)> {
-        let mut limits = HashMap::new();
-        let slot = |(place, event): (usize, &'_ Event)| {
-            let limit = limits.entry(event.source.id.clone()).or_insert(usize::MAX);
+        let (events, mut limits) = (&self.run.events, HashMap::new());
+        let slot = |place: usize| {
+            let limit = limits.entry(&events[place].source.id).or_insert(usize::MAX);
             *limit = self.anchors.get(&place).map_or(*limit, |&anchor| anchor.min(*limit));
             (place.min(*limit), place < *limit, place)
         };
-        let mut slots: Vec<_> = self.run.events.iter().enumerate().rev().map(slot).collect();
+        let mut slots: Vec<_> = (0..events.len()).rev().map(slot).collect();
         slots.reverse();
         slots
     }
 }
 
 /// The call to the agent whose run this is.
-fn root(run: &RunDetail) -> Option<&Step> {
+pub(crate) fn root(run: &RunDetail) -> Option<&Step> {
     let first = run.steps.iter().find(|step| step.provenance == Provenance::Observed);
     first.filter(|step| step.kind == StepKind::Agent)
 }

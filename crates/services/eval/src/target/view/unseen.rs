@@ -19,10 +19,10 @@ pub(super) fn reasons(run: &RunDetail, calls: &Calls<'_>) -> Vec<String> {
     reasons.extend(calls.without_start().map(|name| format!("only a result of {name} is known")));
 
     let reports = report::reports(&run.events);
-    let unfinished = reports.iter().filter(|report| !report.finished);
-    reasons.extend(unfinished.map(|report| format!("the report of {} has no end", report.source)));
+    let unfinished = reports.iter().filter(|(_, report)| !report.finished);
+    reasons.extend(unfinished.map(|(source, _)| format!("the report of {source} has no end")));
     let accounted_for =
-        reports.iter().any(|report| report.finished && report.readable) || reported_to_its_end(run);
+        reports.values().any(|report| report.accounts_for_tools()) || reported_to_its_end(run);
     if !accounted_for {
         let inner = run.unobserved.iter().filter(|part| part.kind == UnobservedKind::InnerCalls);
         reasons.extend(inner.map(|part| format!("not seen: {}", part.detail)));

@@ -1,13 +1,11 @@
 //! `target-evidence-v1`: the messages and tool calls of one run, as a Target gives them.
 
-use std::collections::HashMap;
+mod rules;
 
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
-
-use crate::invocation::{is_case_id, is_run_id};
 
 /// The value of [`Evidence::schema_version`].
 pub const SCHEMA: &str = "target-evidence-v1";
@@ -80,8 +78,8 @@ pub enum Channel {
 }
 
 /// One thing that happened.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "WireEvent", into = "WireEvent")]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "WireEvent")]
 pub struct Event {
     /// `<run_id>:event:<sequence>`.
     pub event_id: String,
@@ -170,18 +168,6 @@ pub enum Role {
     Tool,
 }
 
-/// The rule that evidence breaks.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
-
-/// Checks that each result follows its call. Show it every event of a run, in order.
-#[derive(Clone, Debug, Default)]
-pub struct Pairing {
-    /// The name of each call, until its result has come.
-    calls: HashMap<String, Option<String>>,
-}
-
 impl Evidence {
     /// A document that observes messages and tools, and has no events yet.
     pub fn new(run_id: &str, case_id: &str, started_at: Timestamp, finished_at: Timestamp) -> Self {
@@ -210,48 +196,6 @@ impl Evidence {
         self.events.push(Event { event_id, sequence, occurred_at: at, source, body, attributes });
     }
 
-    /// Reads and validates a document.
-    pub fn parse(json: &[u8]) -> Result<Self, Invalid> {
-        let evidence: Self =
-            serde_json::from_slice(json).map_err(|why| Invalid(why.to_string()))?;
-        evidence.validate().map(|()| evidence)
-    }
-
-    /// Checks every rule but [`MAX_BYTES`], which is for whoever writes or reads the bytes.
-    pub fn validate(&self) -> Result<(), Invalid> {
-        require(self.schema_version == SCHEMA, "`schema_version` must be target-evidence-v1")?;
-        require(is_run_id(&self.run_id), "`run_id` is malformed")?;
-        require(is_case_id(&self.case_id), "`case_id` is malformed")?;
-        require(self.assurance_level == Tier::L2, "`assurance_level` must be L2")?;
-        let mut channels = self.observed_channels.clone();
-        channels.sort_unstable();
-        require(
-            matches!(
-                channels[..],
-                [Channel::Files, Channel::Messages, Channel::Tools]
-                    | [Channel::Messages, Channel::Tools]
-            ),
-            "`observed_channels` must name `messages` and `tools`, and none twice",
-        )?;
-        require(self.started_at <= self.finished_at, "`finished_at` is before `started_at`")?;
-        let count = self.events.len();
-        require((1..=MAX_EVENTS).contains(&count), "there must be from 1 to 5000 events")?;
-
-        let mut pairing = Pairing::default();
-        self.events.iter().enumerate().try_for_each(|(place, event)| {
-            let mut check = || {
-                require(event.sequence == place, "`sequence` must count from 0 without gaps")?;
-                let bound = event.event_id == self.event_id(place);
-                require(bound, "`event_id` must be `<run_id>:event:<sequence>`")?;
-                length("source", &event.source, 1, 160)?;
-                require(channels.contains(&event.body.channel()), "its channel is not declared")?;
-                event.body.validate()?;
-                pairing.admit(&event.body)
-            };
-            check().map_err(|why| Invalid(format!("events[{place}]: {why}")))
-        })
-    }
-
     fn event_id(&self, sequence: usize) -> String {
         format!("{}:event:{sequence}", self.run_id)
     }
@@ -267,61 +211,6 @@ impl Body {
             Self::FileChange { .. } => Channel::Files,
             _ => Channel::Messages,
         }
-    }
-
-    /// Checks the rules that an event has by itself.
-    pub fn validate(&self) -> Result<(), Invalid> {
-        let optional =
-            |key, text: &Option<String>, most| length(key, text.as_deref().unwrap_or(""), 0, most);
-        let call = |id, name| length("call_id", id, 1, 256).and(length("name", name, 1, 256));
-        match self {
-            Self::Message { text, .. } => length("text", text, 1, MAX_TEXT),
-            Self::MessageDelta { role, delta } => {
-                let speaks = matches!(role, Role::Assistant | Role::Tool);
-                require(speaks, "the `role` of a delta must be `assistant` or `tool`")?;
-                length("delta", delta, 1, MAX_TEXT)
-            }
-            Self::RunError { message } => length("message", message, 1, MAX_TEXT),
-            Self::Lifecycle { name, status } => {
-                length("name", name, 1, 128).and(optional("status", status, 128))
-            }
-            Self::ToolCall { call_id, name, .. } => call(call_id, name),
-            Self::ToolResult { call_id, name, status, .. } => {
-                call(call_id, name).and(optional("status", status, 128))
-            }
-            Self::CommandResult { command, exit_code, output, status } => {
-                require(exit_code.unsigned_abs() < 1 << 53, "`exit_code` is out of range")?;
-                length("command", command, 1, MAX_TEXT)?;
-                length("output", output, 0, MAX_TEXT).and(optional("status", status, 128))
-            }
-            Self::FileChange { path, diff, changes, status } => {
-                require(diff.is_some() || changes.is_some(), "`diff` or `changes` is needed")?;
-                length("path", path, 1, MAX_TEXT)?;
-                optional("diff", diff, MAX_TEXT).and(optional("status", status, 128))
-            }
-        }
-    }
-}
-
-impl Pairing {
-    /// Takes the next event. One that is refused changes nothing.
-    pub fn admit(&mut self, body: &Body) -> Result<(), Invalid> {
-        match body {
-            Body::ToolCall { call_id, name, .. } => {
-                require(!self.calls.contains_key(call_id), "an earlier call has this `call_id`")?;
-                self.calls.insert(call_id.clone(), Some(name.clone()));
-            }
-            Body::ToolResult { call_id, name, .. } => {
-                let Some(open) = self.calls.get_mut(call_id) else {
-                    return Err(Invalid("no earlier call has this `call_id`".into()));
-                };
-                require(open.is_some(), "the call already has a result")?;
-                require(open.as_ref() == Some(name), "the call has another `name`")?;
-                *open = None;
-            }
-            _ => {}
-        }
-        Ok(())
     }
 }
 
@@ -382,24 +271,15 @@ impl TryFrom<WireEvent> for Event {
     }
 }
 
-impl From<Event> for WireEvent {
-    fn from(Event { event_id, sequence, occurred_at, source, body, attributes }: Event) -> Self {
-        let mut body = json!(body);
-        body["data"]["attributes"] = attributes.into();
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let Self { sequence, occurred_at, .. } = *self;
+        let mut body = json!(self.body);
+        body["data"]["attributes"] = self.attributes.clone().into();
         let (r#type, data) = (body["type"].take(), body["data"].take());
-        Self { event_id, sequence, occurred_at, source, r#type, data }
+        let (event_id, source) = (self.event_id.clone(), self.source.clone());
+        WireEvent { event_id, sequence, occurred_at, source, r#type, data }.serialize(to)
     }
-}
-
-fn require(holds: bool, rule: &str) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(Invalid(rule.into())) }
-}
-
-fn length(key: &str, text: &str, least: usize, most: usize) -> Result<(), Invalid> {
-    if (least..=most).contains(&text.chars().count()) {
-        return Ok(());
-    }
-    Err(Invalid(format!("`{key}` must have from {least} to {most} characters")))
 }
 
 fn milliseconds<S: Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
