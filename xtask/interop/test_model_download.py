@@ -36,7 +36,11 @@ def test_a_cache_may_be_named_from_home(lab, tmp_path):
     kept.mkdir(parents=True)
     for name in ("model.onnx", "tokenizer.json"):
         (kept / name).write_text("not a model")
-    settings = {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "PILLION_EMBEDDING_MODEL": "own/model"}
+    settings = {
+        "HOME": str(tmp_path),
+        "HF_HUB_OFFLINE": "1",
+        "PILLION_EMBEDDING_MODEL": "own/model",
+    }
     assert str(kept) in asked(lab, "~/cache", settings, wait=50)["notice"]
 
 
