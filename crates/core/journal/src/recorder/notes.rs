@@ -16,6 +16,7 @@ use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::seen::{Seen, gap};
+use super::writer::MAX_GAPS;
 use crate::Journal;
 use crate::error::{Error, Result};
 use crate::record::{Entry, encode};
@@ -63,9 +64,15 @@ impl Notes {
 
     /// This is on the call path, and costs one write for each run in a group.
     pub fn add(&mut self, call: &Seen) {
-        let at = call.info.started;
-        if call.info.link != Link::Root && self.runs.insert(call.run(), at).is_none() {
-            let _ = self.file.write_all((encode(&(call.run(), at)) + "\n").as_bytes());
+        if call.info.link != Link::Root {
+            self.note(call.run(), call.info.started);
+        }
+    }
+
+    /// Nothing is struck out while the store fails, so this needs the same limit as the gaps.
+    fn note(&mut self, run: Name, at: Timestamp) {
+        if self.runs.len() < MAX_GAPS && self.runs.insert(run.clone(), at).is_none() {
+            let _ = self.file.write_all((encode(&(run, at)) + "\n").as_bytes());
         }
     }
 
@@ -89,5 +96,21 @@ impl Notes {
 impl Drop for Notes {
     fn drop(&mut self) {
         self.file.disable_cleanup(!self.runs.is_empty());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_stop_growing_while_nothing_is_stored() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut notes = Notes::create(folder.path(), "unstored-").unwrap();
+        let (name, at) = (|n: usize| ("shop".into(), n.to_string().into()), Timestamp::UNIX_EPOCH);
+        notes.runs.extend((1..MAX_GAPS).map(|n| (name(n), at)));
+        (MAX_GAPS..MAX_GAPS + 3).for_each(|n| notes.note(name(n), at));
+        let written = fs::read_to_string(notes.file.path()).unwrap();
+        assert_eq!((notes.runs.len(), written.trim().lines().count()), (MAX_GAPS, 1));
     }
 }

@@ -28,7 +28,7 @@ const LONG: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// The most runs whose gaps are remembered while the store is failing.
-const MAX_GAPS: usize = 200_000;
+pub(super) const MAX_GAPS: usize = 200_000;
 
 pub(super) async fn run(
     store: Store,
