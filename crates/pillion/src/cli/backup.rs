@@ -49,7 +49,7 @@ impl Export {
             ensure!(self.file.is_file(), "{name} is not a plain file; write to stdout with -");
             ensure!(self.force, "{name} is already there; replace it with --force");
         }
-        let journal = store.open().await?;
+        let journal = store.open_for(Some(&self.place.data)).await?;
         let moved =
             if piped { journal.export(io::stdout()).await? } else { self.save(&journal).await? };
         journal.close().await?;

@@ -54,7 +54,7 @@ impl Case {
         let Action::Add(add) = self.action;
         let store = self.place.store()?;
         ensure!(store.may_exist(), "nothing has been recorded in {}", self.place.data.display());
-        let journal = store.open().await?;
+        let journal = store.open_for(Some(&self.place.data)).await?;
         let draft = add.draft(&journal).await;
         journal.close().await?;
         let draft = draft?;

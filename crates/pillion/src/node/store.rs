@@ -28,12 +28,12 @@ impl Store {
         !matches!(self, Self::File(file) if !file.exists())
     }
 
-    /// Opens it for a node, whose folder `data` keeps a note of the calls that a kill would lose.
+    /// Opens it for a node or a command. The folder `data` notes the calls that a kill would lose.
     pub async fn open_for(&self, data: Option<&Path>) -> Result<Journal, NodeError> {
         let journal = self.open().await?;
         // A folder has one file, by whichever path it is named.
         let name = if let Self::Postgres(_) = self { self.to_string() } else { String::new() };
-        if let Some(data) = data
+        if let Some(data) = data.filter(|data| data.exists())
             && let Err(error) = journal.keep_notes(data, &name).await
         {
             tracing::warn!(%error, "cannot note unstored calls in {}", data.display());

@@ -26,6 +26,16 @@ fn a_format_1_export_imports_whole() {
     holds_the_first_sample(&folder);
 }
 
+#[test]
+fn an_export_marks_the_runs_that_a_killed_node_left_unstored() {
+    let folder = Folder::with_config("knowledge: {embedding_model: none}");
+    fs::create_dir(folder.path(".pillion")).unwrap();
+    fs::write(folder.path(".pillion/journal.db"), include_bytes!("../stores/format-2.db")).unwrap();
+    let note = json!([["demo", "cut"], "2026-01-01T00:00:00Z"]).to_string();
+    fs::write(folder.path(".pillion/unstored-2d06800538d394c2-killed"), note).unwrap();
+    assert!(folder.ok(&["export", "-"]).contains("run.gap"));
+}
+
 fn holds_the_first_sample(folder: &Folder) {
     let each = |list: &Value, key: &str| {
         Value::from_iter(list.as_array().unwrap().iter().map(|item| item[key].clone()))
