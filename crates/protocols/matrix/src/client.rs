@@ -146,7 +146,7 @@ impl Client {
     /// Repeats `attempt` while `again` holds for its error, as slowly as the server asks.
     pub async fn persist<T, F: Future<Output = Result<T, Error>>>(
         &self,
-        again: impl Fn(&Error) -> bool,
+        mut again: impl FnMut(&Error) -> bool,
         attempt: impl Fn() -> F,
     ) -> Result<T, Error> {
         let mut delay = self.settings.retry_delay;

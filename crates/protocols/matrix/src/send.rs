@@ -93,20 +93,55 @@ impl Sender {
             ..=WHOLE => vec![whole],
             _ => split(&message.text).into_iter().map(plain).collect(),
         };
-        let (_turn, began) = (turn.lock().await, Instant::now());
-        let again = |error: &Error| match cause(error, "status") {
-            Some(500) => began.elapsed() < PATIENCE,
-            _ => !is_refusal(error) && error.code != Code::AuthFailure,
-        };
+        let (_turn, mut patience) = (turn.lock().await, Patience::default());
         for (at, content) in parts.iter().enumerate() {
             // A publisher may reuse an envelope's id for other words, and that is no retry.
             let cause = ["send", &event.event_id, &at.to_string(), &content.to_string()];
+            let again = |error: &Error| patience.bears(error, Instant::now());
             client.persist(again, || client.send(room, &cause, content)).await?;
         }
         Ok(())
     }
 }
 
+/// Counts only the time from one status 500 to the next, so that an outage uses none of it up.
+#[derive(Default)]
+struct Patience {
+    spent: Duration,
+    last_500: Option<Instant>,
+}
+
+impl Patience {
+    /// Whether to try again after `error`.
+    fn bears(&mut self, error: &Error, now: Instant) -> bool {
+        let last = self.last_500.take();
+        if cause(error, "status") != Some(500) {
+            return !is_refusal(error) && error.code != Code::AuthFailure;
+        }
+        self.spent += now - last.unwrap_or(now);
+        self.last_500 = Some(now);
+        self.spent < PATIENCE
+    }
+}
+
 fn first<const N: usize>(choices: [Option<&str>; N]) -> Option<&str> {
     choices.into_iter().flatten().find(|choice| !choice.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_five_minutes_of_status_500_end_a_send() {
+        let (began, mut patience) = (Instant::now(), Patience::default());
+        let mut bears = |status: u16, minute: u64| {
+            let error = Error::transport("").with_cause("status", status);
+            patience.bears(&error, began + Duration::from_secs(60 * minute))
+        };
+        // A server often says 500 as it goes down, and again as it comes up.
+        assert!(bears(500, 0) && bears(500, 2) && bears(502, 3) && bears(502, 60));
+        assert!(bears(500, 61) && bears(500, 63));
+        assert!(!bears(500, 64));
+    }
 }
