@@ -67,8 +67,10 @@ pub mod bridge {
 /// The record: read its runs and events, and add events of your own.
 pub mod journal {
     pub use pillion_journal::{
-        Context, Error, Event, EventPage, EventQuery, Exchange, Ingested, Journal, Provenance, Run,
-        RunDetail, RunPage, RunQuery, RunStatus, Scope, Source, Step, StepKind, StepStatus,
+        Actor, Context, Error, Event, EventPage, EventQuery, Evidence, Exchange, IngestResult,
+        IngestStatus, Ingested, Journal, Moved, Provenance, Prune, Removed, Run, RunDetail,
+        RunPage, RunQuery, RunStatus, Scope, Source, Step, StepKind, StepStatus, Tokens,
+        Unobserved, UnobservedKind,
     };
 }
 
@@ -79,7 +81,7 @@ pub mod target {
 
 /// The document in which evaluators are shown what a run did.
 pub mod evidence {
-    pub use pillion_eval::evidence::{Body, Event, Evidence, Role, Tier};
+    pub use pillion_eval::evidence::{Body, Channel, Event, Evidence, Role, Tier};
 }
 
 /// Runs the example of the manual.
