@@ -89,8 +89,11 @@ async fn frames_share_messages_on_a_crowded_connection(broker: &Broker) {
     })
     .await;
     let began = Instant::now();
-    let read = |_| async { caller.stream("burst", empty()).await.unwrap().count().await as u64 };
-    assert_eq!(join_all((0..STREAMS).map(read)).await, [FRAMES + 1; STREAMS as usize]);
+    let read = |_| async {
+        let frames: Vec<_> = caller.stream("burst", empty()).await.unwrap().collect().await;
+        assert_eq!((frames.len() as u64, frames.last().unwrap().error()), (FRAMES + 1, None));
+    };
+    join_all((0..STREAMS).map(read)).await;
     let messages = broker.count("in_msgs").await;
     // Each side of a stream also signals twice a second.
     let signals = 4 * (began.elapsed().as_secs() + 1);
