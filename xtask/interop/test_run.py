@@ -134,6 +134,13 @@ def test_key_in_dotenv_goes_to_the_url_beside_it(lab, file, word):
     assert len(provider.asked) == recorded(lab)[0]["run"]["model_calls"] == 1
 
 
+def test_file_that_keeps_calls_from_the_record_is_named(lab):
+    (lab.dir / ".env.staging").write_text("OPENAI_BASE_URL=http://localhost:1\n")
+    done = run(lab, {}, "sh", "-c", "echo ${OPENAI_BASE_URL-unset}")
+    assert done.stdout == "unset\n"
+    assert ".env.staging sets it" in done.stderr
+
+
 def test_url_of_an_anthropic_profile_is_not_hidden(lab):
     configs = lab.dir / ".config/anthropic/configs"
     configs.mkdir(parents=True)

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use pillion_chat::door::keys;
@@ -13,7 +13,7 @@ use super::gateway::Detour;
 
 /// The default is for a program that is known to load none.
 #[derive(Default)]
-pub struct Dotenv(Option<Vec<File>>);
+pub struct Dotenv(Option<Vec<(PathBuf, File)>>);
 
 type File = HashMap<String, String>;
 
@@ -44,7 +44,7 @@ impl Dotenv {
         let likes = entries.map(|entry| entry.path()).filter(|path| is_in_use(path));
         let mut seen = HashSet::new();
         let files = files.into_iter().chain(likes).filter(|path| seen.insert(path.clone()));
-        Self(Some(files.map(|path| read(&path)).collect()))
+        Self(Some(files.map(|path| (path.clone(), read(&path))).collect()))
     }
 
     /// Whether the program may load a file that has not been found.
@@ -53,7 +53,7 @@ impl Dotenv {
     }
 
     pub fn get(&self, name: &str) -> Option<String> {
-        self.0.iter().flatten().find_map(|file| file.get(name).cloned())
+        self.0.iter().flatten().find_map(|(_, file)| file.get(name).cloned())
     }
 
     /// A way to the URL of each file that sets one of `url_names`. A request that carries a file's
@@ -71,17 +71,19 @@ impl Dotenv {
             key_names.iter().filter_map(|name| file.get(*name).cloned()).collect()
         };
         let mut detours = Vec::new();
-        for file in self.0.iter().flatten() {
+        for (path, file) in self.0.iter().flatten() {
             let (Some(url), own) = (url_in(file), keys_in(file)) else { continue };
             let shares = |other: &&File| keys_in(other).iter().any(|key| own.contains(key));
-            let mut sharing = self.0.iter().flatten().filter(shares);
+            let mut sharing = self.0.iter().flatten().map(|(_, other)| other).filter(shares);
             let one_url = sharing.all(|other| url_in(other).as_ref() == Some(&url));
             ensure!(
                 !own.is_empty() && !exported && one_url,
-                "a .env file sets it, and the program may not read that; export it to have calls recorded"
+                "{} sets it, and the program may not read that; export it to have calls recorded",
+                path.display()
             );
             detours.push(Detour {
-                url: parse_url(&url).context("its value in .env is no URL")?,
+                url: parse_url(&url)
+                    .with_context(|| format!("its value in {} is no URL", path.display()))?,
                 applies: Box::new(move |headers| {
                     keys::of(headers).any(|key| own.iter().any(|own| own == key))
                 }),

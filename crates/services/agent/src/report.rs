@@ -96,7 +96,9 @@ impl Report {
             // The provider's code would blame the agent's caller for a key or a request of ours.
             Outcome::ModelFailed(error) => {
                 let failed = Error::unavailable(format!("the model failed: {}", error.message));
-                failed.retryable(error.retryable).with_cause("code", error.code.as_str())
+                // A retry begins the task anew, and would run its tools a second time.
+                let retryable = error.retryable && self.usage.tool_calls == 0;
+                failed.retryable(retryable).with_cause("code", error.code.as_str())
             }
             Outcome::NoTools => {
                 Error::unavailable("nothing that this node serves matches `tools`").retryable(true)

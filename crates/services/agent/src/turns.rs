@@ -84,6 +84,8 @@ impl<'a> Conversation<'a> {
                 }
             }
             let results = toolbox.run(&mut reply.tool_calls).await;
+            // A turn that the provider has paused has no calls, and is not futile for that.
+            let patience = patience.filter(|_| !results.is_empty());
             let futile = patience.and_then(|most| progress.step(&reply.tool_calls, &results, most));
             if let Some(outcome) = futile {
                 return outcome;
@@ -107,9 +109,7 @@ impl<'a> Conversation<'a> {
             };
             // Text that has been passed on cannot be taken back.
             let worth_it = error.retryable && error.code != Code::AgentTimeout && !has_spoken;
-            let asked =
-                error.cause.as_ref().and_then(|cause| cause.get("retry_after_ms")?.as_u64());
-            let wait = waits.next().map(|usual| asked.map_or(usual, Duration::from_millis));
+            let wait = waits.next().map(|usual| retry_after(&error).unwrap_or(usual));
             match wait.filter(|wait| worth_it && *wait <= LONGEST_WAIT) {
                 Some(wait) => tokio::time::sleep(wait).await,
                 None => return Err(error),
@@ -117,7 +117,7 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    /// Asks the models in turn. Of their errors it gives one that is worth a retry, if any is.
+    /// Asks the models in turn. Of their errors it gives the one that allows the soonest retry.
     async fn ask_each(&mut self, has_spoken: &mut bool) -> Result<Completion, Error> {
         let mut answer = self.ask_once(has_spoken).await;
         for _ in 0..self.agent.fallbacks.len() {
@@ -127,7 +127,10 @@ impl<'a> Conversation<'a> {
             };
             self.models.rotate_left(1);
             let next = self.ask_once(has_spoken).await;
-            answer = next.map_err(|next| if error.retryable { error } else { next });
+            answer = next.map_err(|next| {
+                let is_sooner = next.retryable && retry_after(&next) < retry_after(&error);
+                if error.retryable && !is_sooner { error } else { next }
+            });
         }
         answer
     }
@@ -172,6 +175,11 @@ impl<'a> Conversation<'a> {
             self.estimated += (asked + reply.text.len() + calls) as u64 / 4;
         }
     }
+}
+
+/// The wait that the provider has asked for.
+fn retry_after(error: &Error) -> Option<Duration> {
+    error.cause.as_ref()?.get("retry_after_ms")?.as_u64().map(Duration::from_millis)
 }
 
 /// How the task ends with this reply, if it does. The calls of a reply that was cut off or has been

@@ -135,7 +135,7 @@ async fn what_is_no_answer_is_not_passed_off_as_one() {
         (reply("Half a sen", &[], "length"), json!({}), "truncated"),
         (reply("", &[("t__echo", "")], "max_tokens"), json!({}), "truncated"),
         (reply("", &[("t__echo", "{}")], "schema_enforcement_failed"), json!({}), "model_failed"),
-        (reply("Searching.", &[], "pause_turn"), json!({}), "exhausted_steps"),
+        (reply("Searching.", &[], "pause_turn"), json!({"max_futile_steps": 1}), "exhausted_steps"),
         (reply("", &[], "content_filter"), json!({}), "refused"),
         (json!(401), json!({}), "model_failed"),
         (says("a guess"), json!({"tools": ["down.*"]}), "no_tools"),
@@ -172,6 +172,23 @@ async fn the_provider_says_whether_and_when_to_ask_again() {
         let (rig, began) = (Rig::new(vec![error.clone(), says("ok")]).await, Instant::now());
         let answer = rig.ask(json!({})).await;
         assert_eq!(answer.ok().map(|_| began.elapsed().as_millis()), waited, "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_models_long_wait_does_not_cost_a_fallback_its_retry() {
+    let rig = Rig::new(vec![json!([429, "retry-after", "900"]), json!(503), says("ok")]).await;
+    assert_eq!(rig.ask(json!({"fallbacks": ["m"]})).await.unwrap(), "ok");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_has_run_a_tool_is_not_retryable() {
+    let busy = json!([429, "retry-after", "900"]);
+    for (replies, retryable) in
+        [(vec![busy.clone()], true), (vec![calls(&[("t__echo", "{}")]), busy], false)]
+    {
+        let error = Rig::new(replies).await.ask(json!({})).await.unwrap_err();
+        assert_eq!((outcome(&error), error.retryable), ("model_failed", retryable));
     }
 }
 
