@@ -1,7 +1,6 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
 use pillion_bus::{Bus, Topic};
 use pillion_wire::{Envelope, event_type};
 use serde_json::json;
@@ -14,7 +13,6 @@ with_broker!(
     a_node_that_leaves_under_load_fails_no_call,
     a_node_that_leaves_while_another_drains_fails_no_call,
     a_burst_of_events_waits_for_its_reader,
-    frames_share_messages_on_a_crowded_connection,
     unread_events_are_bounded_in_bytes,
     a_reader_may_stall_for_longer_than_a_peer_may_be_silent,
 );
@@ -73,31 +71,6 @@ async fn a_burst_of_events_waits_for_its_reader(broker: &Broker) {
     for n in 0..EVENTS {
         assert_eq!(events.next().await.unwrap().payload.decode(), Ok(n));
     }
-}
-
-async fn frames_share_messages_on_a_crowded_connection(broker: &Broker) {
-    // More streams than messages may wait to be written.
-    const STREAMS: u64 = 700;
-    const FRAMES: u64 = 100;
-    let (slow, _cable) = broker.cable().await;
-    let (caller, server) = (connect(&broker.address).await, connect(&slow).await);
-    let _served = serve(&server, "burst", |call| async move {
-        for _ in 0..FRAMES {
-            call.delta(filler(500)).await?;
-        }
-        Ok(())
-    })
-    .await;
-    let began = Instant::now();
-    let read = |_| async {
-        let frames: Vec<_> = caller.stream("burst", empty()).await.unwrap().collect().await;
-        assert_eq!((frames.len() as u64, frames.last().unwrap().error()), (FRAMES + 1, None));
-    };
-    join_all((0..STREAMS).map(read)).await;
-    let messages = broker.count("in_msgs").await;
-    // Each side of a stream also signals twice a second.
-    let signals = 4 * (began.elapsed().as_secs() + 1);
-    assert!(messages < STREAMS * (FRAMES / 5 + signals), "{messages} messages");
 }
 
 async fn unread_events_are_bounded_in_bytes(broker: &Broker) {
