@@ -13,7 +13,13 @@ use super::gateway::Detour;
 
 /// The default is for a program that is known to load none.
 #[derive(Default)]
-pub struct Dotenv(Option<Vec<(PathBuf, File)>>);
+pub struct Dotenv {
+    files: Vec<(PathBuf, File)>,
+    /// How many of the first files are named or are a nearest `.env`. The others may well be unused.
+    likely: usize,
+    /// Whether the program may load a file that has not been found.
+    pub may_be_elsewhere: bool,
+}
 
 type File = HashMap<String, String>;
 
@@ -43,17 +49,16 @@ impl Dotenv {
         let entries = folders.filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
         let likes = entries.map(|entry| entry.path()).filter(|path| is_in_use(path));
         let mut seen = HashSet::new();
-        let files = files.into_iter().chain(likes).filter(|path| seen.insert(path.clone()));
-        Self(Some(files.map(|path| (path.clone(), read(&path))).collect()))
+        files.retain(|path| seen.insert(path.clone()));
+        let likely = files.len();
+        files.extend(likes.filter(|path| seen.insert(path.clone())));
+        let files = files.into_iter().map(|path| (path.clone(), read(&path))).collect();
+        Self { files, likely, may_be_elsewhere: true }
     }
 
-    /// Whether the program may load a file that has not been found.
-    pub fn may_be_elsewhere(&self) -> bool {
-        self.0.is_some()
-    }
-
+    /// What the files that the program is likely to load say of `name`.
     pub fn get(&self, name: &str) -> Option<String> {
-        self.0.iter().flatten().find_map(|(_, file)| file.get(name).cloned())
+        self.files[..self.likely].iter().find_map(|(_, file)| file.get(name).cloned())
     }
 
     /// A way to the URL of each file that sets one of `url_names`. A request that carries a file's
@@ -71,10 +76,10 @@ impl Dotenv {
             key_names.iter().filter_map(|name| file.get(*name).cloned()).collect()
         };
         let mut detours = Vec::new();
-        for (path, file) in self.0.iter().flatten() {
+        for (path, file) in &self.files {
             let (Some(url), own) = (url_in(file), keys_in(file)) else { continue };
             let shares = |other: &&File| keys_in(other).iter().any(|key| own.contains(key));
-            let mut sharing = self.0.iter().flatten().map(|(_, other)| other).filter(shares);
+            let mut sharing = self.files.iter().map(|(_, other)| other).filter(shares);
             let one_url = sharing.all(|other| url_in(other).as_ref() == Some(&url));
             ensure!(
                 !own.is_empty() && !exported && one_url,
@@ -96,7 +101,8 @@ impl Dotenv {
 /// What a word may name: a path, also after `--option=`, or a Python module as in `app.main:api`.
 fn paths(word: &str) -> [String; 3] {
     let word = word.rsplit('=').next().unwrap_or_default();
-    let module = word.split(':').next().unwrap_or_default().replace('.', "/");
+    let module = word.split(':').next().unwrap_or_default().trim_start_matches(['.', '/']);
+    let module = module.replace('.', "/");
     [word.into(), format!("{module}.py"), module]
 }
 
@@ -120,4 +126,26 @@ fn read(path: &Path) -> File {
     let text = std::fs::read_to_string(path).unwrap_or_default();
     let lines = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
     lines.flatten().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spare_file_does_not_say_which_provider_is_in_use() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(".env"), "MODEL=small").unwrap();
+        std::fs::write(folder.path().join(".env.azure"), "AZURE_OPENAI_ENDPOINT=http://a").unwrap();
+        let dotenv = Dotenv::find(&[folder.path().into()]);
+        assert_eq!(dotenv.get("MODEL").as_deref(), Some("small"));
+        assert_eq!(dotenv.get("AZURE_OPENAI_ENDPOINT"), None);
+    }
+
+    #[test]
+    fn a_relative_word_never_names_the_root() {
+        for word in [".", "..", "./agent.py"] {
+            assert!(paths(word).iter().all(|path| !path.starts_with('/')), "{word}");
+        }
+    }
 }

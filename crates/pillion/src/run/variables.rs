@@ -49,7 +49,7 @@ pub fn redirect(
     let mut variables = bypass_proxy(either);
     for (names, provider, default) in upstreams {
         let set = names.iter().find_map(|name| current(name));
-        let guessed = set.is_none() && dotenv.may_be_elsewhere();
+        let guessed = set.is_none() && dotenv.may_be_elsewhere;
         let guard: Guard = if guessed { own_keys_only(provider) } else { |_| Ok(()) };
         let Some(url) = set.or(default.map(String::from)) else { continue };
         let mut redirected = || {
