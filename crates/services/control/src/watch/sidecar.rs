@@ -79,9 +79,9 @@ impl Setback {
 
     fn into_error(self) -> Error {
         match self {
+            // The agent may have called tools before, so trying again could repeat them.
             Self::Failed(error) => {
                 Error::unavailable(format!("the model failed: {}", error.message))
-                    .retryable(error.retryable)
                     .with_cause("outcome", "model_failed")
             }
             Self::Refused(words) => Error::unavailable(format!("the model declined: {words:.500}"))
@@ -111,5 +111,11 @@ mod tests {
         ] {
             assert_eq!([refused.explains(&reply), failed.explains(&reply)], explained, "{reply:?}");
         }
+    }
+
+    #[test]
+    fn a_run_is_not_to_be_tried_again_because_its_model_call_may_be() {
+        let overloaded = Error::unavailable("overloaded").retryable(true);
+        assert!(!Setback::Failed(overloaded).into_error().retryable);
     }
 }
