@@ -68,9 +68,8 @@ pub mod bridge {
 pub mod journal {
     pub use pillion_journal::{
         Actor, Context, Error, Event, EventPage, EventQuery, Evidence, Exchange, IngestResult,
-        IngestStatus, Ingested, Journal, Moved, Provenance, Prune, Removed, Run, RunDetail,
-        RunPage, RunQuery, RunStatus, Scope, Source, Step, StepKind, StepStatus, Tokens,
-        Unobserved, UnobservedKind,
+        IngestStatus, Ingested, Journal, Provenance, Run, RunDetail, RunPage, RunQuery, RunStatus,
+        Scope, Source, Step, StepKind, StepStatus, Tokens, Unobserved, UnobservedKind,
     };
 }
 
