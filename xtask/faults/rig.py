@@ -42,7 +42,7 @@ class Form:
 
 
 FULL = Form("full", at_once=2, callers=8, pause=0, phase=2, soon=6, flood=512, calls=1_000_000)
-SHORT = Form("short", at_once=4, callers=2, pause=0.1, phase=1, soon=15, flood=32, calls=3_000)
+SHORT = Form("short", at_once=4, callers=2, pause=0.1, phase=1, soon=15, flood=256, calls=3_000)
 
 
 class Rig:

@@ -146,8 +146,7 @@ def stalled_consumer(rig: Rig) -> None:
     """A stream's reader and a follower of events stop reading, on a node that gets both by NATS."""
     rig.fleet()
     rig.begin()
-    pieces = min(32 * rig.form.flood, 3000)
-    stream = Stream(Client(rig.ports[0]), "only1", pieces=pieces, pause=0, size=4096)
+    stream = Stream(Client(rig.ports[0]), "only1", pieces=3000, pause=0, size=4096)
     follower = Client(rig.ports[0]).open("/v1/events/flood")
     publisher, before = Client(rig.ports[1]), rig.memory(0)
     most, event = before, "x " * (MIB // 8)
@@ -155,8 +154,8 @@ def stalled_consumer(rig: Rig) -> None:
         if publisher.attempt("/v1/events/flood", event) is None:
             raise AssertionError("a stalled follower has held up a publisher")
         most = max(most, rig.memory(0))
-    measure, limit = f"Memory taken while {rig.form.flood} MiB came", 64 + rig.form.flood // 8
-    rig.counts.at_most(measure, most - before, limit, "MiB")
+    # The two queues hold 80 MiB, the buffers that they pin as much again, and the stream 12 MiB.
+    rig.counts.at_most(f"Memory taken while {rig.form.flood} MiB came", most - before, 192, "MiB")
     if envelopes(follower.read())[-1]["event_type"] != "agent.response.error":
         raise AssertionError("the follower was not told that it has missed events")
     rig.read([stream])
