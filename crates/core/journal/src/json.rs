@@ -115,11 +115,6 @@ pub(crate) fn same(a: &RawValue, b: &RawValue) -> bool {
 /// Asking `serde_json` for bytes is the one way to have it accept a lone surrogate.
 struct Lossy<'a>(Cow<'a, str>);
 
-/// The strict check is several times as fast.
-fn lossy(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
-}
-
 impl<'de> Deserialize<'de> for Lossy<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Bytes;
@@ -132,11 +127,11 @@ impl<'de> Deserialize<'de> for Lossy<'de> {
             }
 
             fn visit_borrowed_bytes<E>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
-                Ok(Lossy(lossy(bytes)))
+                Ok(Lossy(String::from_utf8_lossy(bytes)))
             }
 
             fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-                Ok(Lossy(lossy(bytes).into_owned().into()))
+                Ok(Lossy(String::from_utf8_lossy(bytes).into_owned().into()))
             }
         }
 
